@@ -1,0 +1,1 @@
+"""Events on Redis that are handled at once and never lost."""

@@ -1,0 +1,55 @@
+"""The `dispatcher` program. A command's module is imported only when it runs."""
+
+from importlib import import_module
+from importlib.metadata import entry_points
+from typing import Any
+
+import click
+
+from ..errors import DispatcherError, suggestion
+
+MODULE_OF_COMMAND = {
+    "conf": "conf",
+    "declare": "declare",
+    "demo": "demo",
+    "down": "stack",
+    "drain": "drain",
+    "ingest": "ingest",
+    "init": "init",
+    "publish": "publish",
+    "reconcile": "reconcile",
+    "reload": "stack",
+    "subscribe": "subscribe",
+    "up": "stack",
+}
+PLUGINS = "dispatcher.commands"
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*MODULE_OF_COMMAND, *entry_points(group=PLUGINS).names})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        command: click.Command
+        if module := MODULE_OF_COMMAND.get(cmd_name):
+            command = getattr(import_module(f"{__name__}.{module}"), cmd_name)
+        elif plugins := entry_points(group=PLUGINS, name=cmd_name):
+            command = plugins[cmd_name].load()
+        else:
+            ctx.fail(f"{cmd_name} isn't a command. {suggestion(cmd_name, self.list_commands(ctx))}")
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except DispatcherError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="redis-dispatcher")
+@click.option("--config", metavar="FILE", help="The settings file, if not ./dispatcher.toml.")
+@click.pass_context
+def main(ctx: click.Context, config: str | None) -> None:
+    """Events on Redis that are handled at once and never lost."""
+    ctx.meta["config"] = config

@@ -1,0 +1,58 @@
+"""Options that many commands share."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..errors import ConfigError
+from ..settings import load_settings
+from ..units import parse_duration
+
+Command = Callable[..., Any]
+
+
+def with_settings(*overridable: str) -> Callable[[Command], Command]:
+    """Adds --config, --url and --namespace, and passes the command `settings` in their place.
+
+    The command's own parameters named in `overridable` go into the settings too.
+    """
+
+    def decorate(command: Command) -> Command:
+        @click.option("--config", metavar="FILE", help="The settings file.")
+        @click.option("--url", metavar="URL", help="The Redis to use.")
+        @click.option("--namespace", metavar="NAME", help="The prefix of all keys.")
+        @functools.wraps(command)
+        def run(config: str | None, **parameters: Any) -> Any:
+            given = {name: parameters.pop(name) for name in ("url", "namespace", *overridable)}
+            config = config or click.get_current_context().meta.get("config")
+            settings = load_settings(config, **given)
+            # The user's app, here or in a child process, reads its settings for itself.
+            for name, value in (
+                ("CONFIG", config and Path(config).absolute()),
+                ("URL", given["url"]),
+                ("NAMESPACE", given["namespace"]),
+            ):
+                if value:
+                    os.environ[f"DISPATCHER_{name}"] = str(value)
+            return command(settings=settings, **parameters)
+
+        return run
+
+    return decorate
+
+
+class DurationType(click.ParamType):  # type: ignore[type-arg]
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return parse_duration(value, param.opts[0] if param else "duration")
+        except ConfigError as error:
+            raise click.UsageError(str(error), ctx) from None
+
+
+DURATION = DurationType()

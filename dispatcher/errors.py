@@ -1,0 +1,67 @@
+"""What the library raises, and what a handler raises to steer its delivery."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+
+
+class DispatcherError(Exception):
+    """The root of every error that this library raises."""
+
+
+class ConfigError(DispatcherError):
+    """A setting, a declaration or the Redis server is wrong. Trying again won't help."""
+
+
+class InvalidEvent(DispatcherError, ValueError):
+    """An event was refused, and nothing of it was written."""
+
+
+class Unavailable(DispatcherError):
+    """Redis didn't confirm in time, so the outcome is unknown.
+
+    Publishing again with `id=error.event_id` gives one event either way.
+    """
+
+    def __init__(self, message: str, event_id: str | None = None) -> None:
+        super().__init__(message)
+        self.event_id = event_id
+
+
+class Full(Unavailable):
+    """Redis is at its `maxmemory`, or the spool at its limit."""
+
+
+class RequestFailed(DispatcherError):
+    """A request had no single responder, or its responder raised."""
+
+
+class RequestTimeout(RequestFailed, TimeoutError):
+    """No answer to a request came in time."""
+
+
+class Retry(Exception):
+    """Raise in a handler to choose the wait, and with `count=False` to spare the attempt."""
+
+    def __init__(self, after: float | timedelta | None = None, *, count: bool = True) -> None:
+        from .units import seconds
+
+        self.after = None if after is None else seconds(after, "Retry: after")
+        self.count = count
+        super().__init__("the handler asked to be run again")
+
+
+class Reject(Exception):
+    """Raise in a handler to make the delivery a dead letter now."""
+
+    def __init__(self, reason: str = "rejected by the handler") -> None:
+        super().__init__(reason)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The sentence that follows an unknown name: its likely spelling, or the choices."""
+    from difflib import get_close_matches
+
+    choices = sorted(known)
+    if close := get_close_matches(name, choices, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(choices[:30])}." if choices else "There are none yet."

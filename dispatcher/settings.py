@@ -1,0 +1,166 @@
+"""Settings: arguments first, then DISPATCHER_* variables, then dispatcher.toml."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+from .errors import ConfigError, suggestion
+from .units import parse_duration, parse_size
+
+FILE_NAME = "dispatcher.toml"
+# Tables that their own modules describe, and read with `Settings.section`.
+SECTIONS = ("alerts", "dashboard", "ingest", "pools", "supervisor", "watchdog")
+
+T = TypeVar("T")
+Parser = Callable[[Any, str], Any]
+
+
+def _text(value: object, what: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ConfigError(f"{what} must be text, in quotes.")
+    return str(value).strip()
+
+
+def _texts(value: object, what: str) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else _text(value, what).split(",")
+    return tuple(_text(item, what) for item in items)
+
+
+def _flag(value: object, what: str) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "1", "yes", "on", "false", "0", "no", "off"):
+        raise ConfigError(f"{what}={value!r} must be true or false.")
+    return word in ("true", "1", "yes", "on")
+
+
+def whole_number(least: int, most: int) -> Parser:
+    def parse(value: object, what: str) -> int:
+        if not re.fullmatch(r"\s*[0-9]{1,18}\s*", str(value)) or not least <= int(str(value)) <= most:
+            raise ConfigError(f"{what}={value!r} must be a whole number from {least} to {most}.")
+        return int(str(value))
+
+    return parse
+
+
+def matching(pattern: str, advice: str) -> Parser:
+    def parse(value: object, what: str) -> str:
+        if not re.fullmatch(pattern, text := _text(value, what)):
+            raise ConfigError(f"{what}={text!r} isn't allowed. {advice}")
+        return text
+
+    return parse
+
+
+def _path(value: object, what: str) -> Path:
+    return Path(_text(value, what)).expanduser()
+
+
+def _wait(value: object, what: str) -> float:
+    if not (wait := parse_duration(value, what)):
+        raise ConfigError(f"{what} must be longer than zero.")
+    return wait
+
+
+# A field's annotation carries its parser.
+Text = Annotated[str, _text]
+OptionalText = Annotated[str | None, _text]
+Texts = Annotated[tuple[str, ...], _texts]
+Flag = Annotated[bool, _flag]
+Seconds = Annotated[float, parse_duration]
+Bytes = Annotated[int, parse_size]
+OptionalPath = Annotated[Path | None, _path]
+
+
+@dataclass(frozen=True)
+class Settings:
+    url: OptionalText = field(default=None, repr=False)
+    namespace: Annotated[
+        str, matching(r"[A-Za-z0-9_.:-]{1,64}", "Use up to 64 letters, digits and _ . : -")
+    ] = "dispatcher"
+    app: OptionalText = None
+    release: OptionalText = None
+    data_dir: OptionalPath = None
+    spool: OptionalPath = None
+    spool_max_size: Bytes = 256 * 2**20
+    deadline: Annotated[float, _wait] = 2.0
+    max_event_size: Bytes = 2**20
+    allow_eviction: Flag = False
+    replicas: Annotated[int, whole_number(0, 16)] = 0
+    subscribers: Annotated[int, whole_number(0, 256)] = 2
+    concurrency: Annotated[int, whole_number(1, 10_000)] = 16
+    grace: Seconds = 30.0
+    lease: Annotated[float, _wait] = 15.0
+    max_memory: Bytes = 0
+    log_format: Annotated[str, matching("text|json", "Use text or json.")] = "text"
+
+    config_file: Path | None = None
+    tables: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+
+    @property
+    def folder(self) -> Path:
+        """The project's folder, where relative paths start and APP is imported from."""
+        return self.config_file.parent if self.config_file else Path.cwd()
+
+    def section(self, name: str, shape: type[T]) -> T:
+        """The [name] table and DISPATCHER_NAME_* variables, as the dataclass `shape`."""
+        return shape(**_gather(shape, self.tables.get(name, {}), self.config_file, name))
+
+
+def load_settings(config: str | os.PathLike[str] | None = None, **arguments: object) -> Settings:
+    named = config or os.environ.get("DISPATCHER_CONFIG")
+    candidate = Path(named or FILE_NAME).absolute()
+    file = candidate if named or candidate.exists() else None
+    table = _read(file) if file else {}
+    tables = {name: table.pop(name) for name in SECTIONS if isinstance(table.get(name), dict)}
+    values = _gather(Settings, table, file) | parse_table(Settings, arguments, Path.cwd())
+    return Settings(**values, config_file=file, tables=tables)
+
+
+def parse_table(
+    shape: type[Any], table: Mapping[str, object], folder: Path, where: str = ""
+) -> dict[str, Any]:
+    """Checks names and values against a dataclass. None and "" mean not set."""
+    parsers = _parsers(shape)
+    values = {}
+    for name, value in table.items():
+        if name not in parsers:
+            known = [*parsers, *(f"[{table}]" for table in SECTIONS if shape is Settings)]
+            raise ConfigError(f"{where}{name} isn't a setting. {suggestion(name, known)}")
+        if value is not None and value != "":
+            parsed = parsers[name](value, where + name)
+            values[name] = folder / parsed if isinstance(parsed, Path) else parsed
+    return values
+
+
+def _parsers(shape: type[Any]) -> dict[str, Parser]:
+    hints = get_type_hints(shape, include_extras=True)
+    described = (each.name for each in fields(shape) if hasattr(hints[each.name], "__metadata__"))
+    return {name: hints[name].__metadata__[0] for name in described}
+
+
+def _gather(
+    shape: type[Any], table: Mapping[str, object], file: Path | None, section: str = ""
+) -> dict[str, Any]:
+    folder = file.parent if file else Path.cwd()
+    values = parse_table(shape, table, folder, f"{file}: [{section}] " if section else f"{file}: ")
+    for name in _parsers(shape):
+        variable = "_".join(filter(None, ("dispatcher", section, name))).upper()
+        if variable in os.environ:
+            values |= parse_table(shape, {name: os.environ[variable]}, folder, f"{variable}: ")
+    return values
+
+
+def _read(file: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Can't read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{file} isn't UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{file} isn't valid TOML: {error}.") from None

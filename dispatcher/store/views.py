@@ -1,0 +1,163 @@
+"""What an operator sees of the store. Times are Unix seconds on Redis's clock."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Server:
+    version: str
+    uptime_seconds: int
+    used_memory: int
+    max_memory: int  # 0: no limit
+    eviction_policy: str
+    append_only: bool
+    fsync: str | None  # None where CONFIG is forbidden
+    replicas: int
+
+    @property
+    def evicts_any_key(self) -> bool:
+        return bool(self.max_memory) and self.eviction_policy.startswith("allkeys")
+
+    @property
+    def loss_window(self) -> str:
+        """What a crash of this Redis can lose."""
+        if not self.append_only:
+            return "everything since its last snapshot (appendonly is off)"
+        return {
+            "always": "nothing (appendfsync always)",
+            "everysec": "about the last 2 seconds (appendfsync everysec)",
+            "no": "about the last 30 seconds (appendfsync no)",
+        }.get(self.fsync or "", "up to 30 seconds (its appendfsync is hidden)")
+
+
+@dataclass(frozen=True)
+class Subscriber:
+    id: str
+    host: str
+    pid: int
+    runner_pid: int
+    app: str
+    release: str | None
+    concurrency: int  # threads for `def` handlers, and as many tasks for `async def` ones
+    handlers: list[str]
+    running: dict[str, int]  # deliveries held, by handler
+    started_at: float
+    silent_seconds: float  # since its last heartbeat; up to 6 is normal
+    connected: bool  # its keeper's subscription is there
+    stopping: bool
+    reloads: int  # reloads that have ended, well or not
+    reload_error: str | None  # why the last one failed
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rule: str  # "30 2 * * * Europe/Oslo" or "every 20s"
+    last_run_at: float | None
+    next_run_at: float | None
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: str
+    at: float
+
+
+@dataclass(frozen=True)
+class Handler:
+    name: str
+    topics: list[str]
+    waiting: int  # due and not started, those behind an ordered key included
+    running: int
+    delayed: int  # not yet due, `retrying` included
+    retrying: int
+    dead: int
+    lag_seconds: float
+    max_lag_seconds: float
+    subscribers: int  # connected ones that serve it
+    dropped: bool  # no longer in its app, so it receives nothing
+    paused: bool
+    priority: int
+    rate: str | None  # in force now
+    max_running: int | None  # in force now
+    limited_until: float | None  # when an operator's limit ends; inf if it has no end
+    ordered: bool
+    behind_keys: int  # waiting behind an earlier event with their key
+    blocked_keys: int  # keys whose first event is a dead letter
+    schedule: Schedule | None
+    last_failure: Failure | None
+    totals: dict[str, int]  # arrived, succeeded, failed, dead, expired, purged, crashed, skipped
+
+
+@dataclass(frozen=True)
+class Status:
+    now: float
+    handlers: list[Handler]
+    subscribers: list[Subscriber]
+    unrouted: int
+    inbox: int  # entries that no reader has taken yet
+    counters: dict[str, int]  # duplicates, not_unique, debounced
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A stored event on its way to one handler. An unreadable one has only its `raw` bytes."""
+
+    handler: str
+    place: str  # waiting, running, delayed, retrying, dead or unrouted
+    raw: bytes
+    id: str
+    topic: str | None
+    key: str | None
+    headers: dict[str, str]
+    data: Any
+    published_at: float | None
+    attempts: int  # spent so far
+    at: float | None  # when it is due, or when it died
+    error: str | None
+    traceback: str | None
+    ref: str  # names a dead letter to `retry_dead` and `delete_dead`
+
+
+@dataclass(frozen=True)
+class Period:
+    """One minute or hour of a handler's history."""
+
+    start: float
+    seconds: int
+    arrived: int
+    succeeded: int
+    failed: int  # attempts
+    dead: int
+    expired: int
+    backlog: int | None  # at its end, if a reconciler ran then
+    lag_seconds: float | None  # the worst seen
+    run_seconds: dict[float, int]  # a histogram: a bucket's middle, and its count
+    wait_seconds: dict[float, int]
+    releases: dict[str, tuple[int, float]]  # attempts and their total run seconds; "" if unnamed
+
+
+@dataclass(frozen=True)
+class GroupProgress:
+    id: str
+    topic: str
+    summary: str | None
+    total: int  # deliveries so far; the outcomes below are counted only with a summary
+    succeeded: int
+    dead: int
+    expired: int  # expired, cancelled or purged
+    sealed: bool  # its producer has published the last event
+    finished: bool  # its summary has been published
+    started_at: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A handler at work."""
+
+    host: str
+    runner_pid: int
+    handler: str
+    seconds: float
+    stack: str

@@ -1,0 +1,1 @@
+"""Watching and repairing a running dispatcher. Installed as `dispatcher_monitor`."""
