@@ -1,0 +1,75 @@
+"""Text for people: figures that read at a glance, and users' text that stays text."""
+
+import math
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+
+
+def printable(text: str, limit: int | None = None) -> str:
+    """One line that can't steer a terminal: control characters are spelled as escapes.
+
+    With `limit`, longer text ends in an ellipsis. For rich, wrap the result in `rich.text.Text`,
+    or square brackets are read as markup.
+    """
+    if limit is not None:
+        text = text[: limit + 1]
+    if not text.isprintable():
+        text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
+
+
+def printable_lines(text: str) -> str:
+    """Like `printable`, but keeps line breaks, as a traceback needs."""
+    return "\n".join(printable(line.expandtabs(4)) for line in text.splitlines())
+
+
+def csv_cell(text: str) -> str:
+    """Text that a spreadsheet shows and never runs. Write it with `csv.QUOTE_NONNUMERIC`."""
+    text = printable(text)
+    # Where ";" separates columns, a spreadsheet may start a new cell after it, quotes or not.
+    return ";".join(
+        f"'{part}" if part.lstrip(' "').startswith(FORMULA_STARTS) else part
+        for part in text.split(";")
+    )
+
+
+def duration(seconds: float) -> str:
+    """Such as "250 µs", "1.5 ms", "42 s", "4 min 10 s", "4 h 2 min" or "3 d"."""
+    if math.isinf(seconds):
+        return "forever"
+    if seconds <= 0:
+        return "0 s"
+    for unit, scale, below in (("µs", 1e6, 999.5), ("ms", 1e3, 999.5), ("s", 1, 59.5)):
+        if seconds * scale < below:
+            return f"{number(seconds * scale)} {unit}"
+    for large, small, step, per_large, below in (
+        ("min", "s", 1, 60, 60),
+        ("h", "min", 60, 60, 24),
+        ("d", "h", 3600, 24, math.inf),
+    ):
+        whole, rest = divmod(round(seconds / step), per_large)
+        text = f"{whole:,} {large}" + (f" {rest} {small}" if rest else "")
+        if whole < below:
+            break
+    return text
+
+
+def number(value: float) -> str:
+    """Two significant digits below ten, and whole numbers above: "0.034", "2.5", "12,400"."""
+    if abs(value) >= 9.95:
+        return f"{value:,.0f}"
+    return f"{float(f'{value:.2g}'):f}".rstrip("0").rstrip(".")
+
+
+def count(value: int, noun: str, plural: str | None = None) -> str:
+    """Such as "1 event" or "12,400 events"."""
+    return f"{value:,} {noun if value == 1 else plural or noun + 's'}"
+
+
+def size(size_bytes: float) -> str:
+    """Such as "512 B" or "1.5 GB". Units are powers of 1024, as in the settings."""
+    for unit in ("B", "KB", "MB", "GB"):
+        if size_bytes < 1023.5:
+            return f"{number(size_bytes)} {unit}"
+        size_bytes /= 1024
+    return f"{number(size_bytes)} TB"
