@@ -1,0 +1,1 @@
+"""What clients ask of Redis, from its MONITOR output: repeated reads, rebuilds and hot prefixes."""
