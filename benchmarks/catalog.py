@@ -1,0 +1,99 @@
+"""The systems that are compared, and their installation."""
+
+import json
+import shutil
+import subprocess
+import sys
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+HERE = Path(__file__).resolve().parent
+# Every Python peer gets the accelerators that this product can use.
+ACCELERATORS = ("hiredis", "orjson", "uvloop")
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    title: str
+    backlog: int  # about a second of draining, in a multiple of 500
+    packages: tuple[str, ...] = ()
+    acknowledges: bool = True
+    asynchronous: bool = False
+    node: bool = False
+    runs_many_at_once: bool = True  # in one worker process
+    warm_up_seconds: float = 0.1
+
+    @property
+    def environment(self) -> Path:
+        return HERE / ".peers" / self.name
+
+    @property
+    def command(self) -> list[str]:
+        if self.node:
+            return ["node", str(HERE / "systems" / f"{self.name}.mjs")]
+        python = str(self.environment / "bin/python") if self.packages else sys.executable
+        return [python, "-m", "benchmarks.child"]
+
+
+PRODUCT = System("dispatcher", "dispatcher", 100_000, asynchronous=True)
+BARE = System("bare", "bare loop", 20_000, acknowledges=False, runs_many_at_once=False)
+BULLMQ = System(
+    "bullmq",
+    "BullMQ",
+    50_000,  # longer, like its warm-up, to give Node's compiler time
+    ("bullmq", "ioredis"),
+    asynchronous=True,
+    node=True,
+    warm_up_seconds=1.0,
+)
+PEERS = (
+    BULLMQ,
+    System("taskiq", "taskiq", 6000, ("taskiq", "taskiq-redis"), asynchronous=True),
+    System("faststream", "FastStream", 6000, ("faststream[redis]",), asynchronous=True),
+    System("streaq", "streaq", 2000, ("streaq",), asynchronous=True),
+    System("celery", "Celery", 3000, ("celery[redis]",)),
+    System("dramatiq", "Dramatiq", 6000, ("dramatiq[redis]",)),
+    System("rq", "RQ", 500, ("rq",), runs_many_at_once=False),
+    System("huey", "Huey", 8000, ("huey", "redis"), acknowledges=False),
+)
+SYSTEMS = {system.name: system for system in (PRODUCT, *PEERS, BARE)}
+
+
+def install(peer: System) -> dict[str, str]:
+    """Installs a peer's newest release unless it is there, and returns its packages' versions."""
+    record = peer.environment / "installed.json"
+    if not record.exists():
+        click.echo(f"Installing {peer.title} into {peer.environment}", err=True)
+        record.write_text(json.dumps(_with_npm(peer) if peer.node else _with_pip(peer)))
+    versions: dict[str, str] = json.loads(record.read_text())
+    return versions
+
+
+def _with_pip(peer: System) -> dict[str, str]:
+    venv.create(peer.environment, clear=True, symlinks=True, with_pip=True)
+    pip = [peer.command[0], "-m", "pip"]
+    _output(*pip, "install", *peer.packages, *ACCELERATORS)
+    listed = json.loads(_output(*pip, "list", "--format=json"))
+    return {package["name"]: package["version"] for package in listed}
+
+
+def _with_npm(peer: System) -> dict[str, str]:
+    if not shutil.which("npm"):
+        raise click.ClickException(f"{peer.title} needs Node.js and npm. Or choose --systems.")
+    peer.environment.mkdir(parents=True, exist_ok=True)
+    npm = ["npm", "--prefix", str(peer.environment)]
+    _output(*npm, "install", "--no-package-lock", *(f"{name}@latest" for name in peer.packages))
+    listed = json.loads(_output(*npm, "ls", "--json"))["dependencies"]
+    node = _output("node", "--version").strip()
+    return {"node": node} | {name: package["version"] for name, package in listed.items()}
+
+
+def _output(*command: str) -> str:
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise click.ClickException(f"{' '.join(command)} failed:\n{result.stderr[-2000:]}")
+    return result.stdout

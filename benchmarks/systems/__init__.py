@@ -1,0 +1,1 @@
+"""One adapter for each system. benchmarks/child.py says what an adapter provides."""

@@ -1,0 +1,23 @@
+"""The floor: redis-py's LPUSH and BRPOP, with orjson and no acknowledgement."""
+
+import orjson
+import redis
+
+from ..workload import URL, Data, handle
+
+# One held connection saves the pool's work on every command.
+client = redis.Redis.from_url(URL, single_connection_client=True, socket_timeout=None)
+
+
+def publish(data: Data) -> None:
+    client.lpush("events", orjson.dumps(data))
+
+
+def publish_many(events: list[Data]) -> None:
+    client.lpush("events", *map(orjson.dumps, events))
+
+
+def work() -> None:
+    while True:
+        _, payload = client.brpop(["events"])
+        handle(orjson.loads(payload))
