@@ -45,7 +45,9 @@ async function produce() {
 
   const jobs = {
     async fill() {
-      for (let left = job.count; left > 0; left -= job.batch) await addBulk(Math.min(left, job.batch));
+      for (let left = job.count; left > 0; left -= job.batch) {
+        await addBulk(Math.min(left, job.batch));
+      }
     },
     async trickle() {
       for (let n = 0; n < job.warm_up; n++) await add(job.event);

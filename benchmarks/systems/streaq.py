@@ -6,8 +6,8 @@ from ..workload import AT_ONCE, URL, WORK, Data, ahandle
 
 worker = Worker(
     URL,
-    concurrency=AT_ONCE if WORK == "wait" else 32,
-    prefetch=100,
+    concurrency=AT_ONCE if WORK == "wait" else 8,
+    prefetch=500 if WORK == "wait" else 32,
     anyio_kwargs={"use_uvloop": True},
 )
 

@@ -9,7 +9,7 @@ from taskiq.receiver import Receiver
 from taskiq.serializers import ORJSONSerializer
 from taskiq_redis import RedisStreamBroker
 
-from ..workload import AT_ONCE, URL, WORK, Data, ahandle
+from ..workload import AT_ONCE, URL, Data, ahandle
 
 broker = RedisStreamBroker(URL, max_connection_pool_size=2 * AT_ONCE)
 broker.with_serializer(ORJSONSerializer())
@@ -32,6 +32,5 @@ async def connected() -> AsyncIterator[None]:
 
 def work() -> None:
     broker.is_worker_process = True
-    at_once = AT_ONCE if WORK == "wait" else 32
-    receiver = Receiver(broker, validate_params=False, max_async_tasks=at_once, max_prefetch=100)
+    receiver = Receiver(broker, validate_params=False, max_async_tasks=AT_ONCE)
     uvloop.run(receiver.listen(asyncio.Event()))
