@@ -38,7 +38,10 @@ def _flag(value: object, what: str) -> bool:
 
 def whole_number(least: int, most: int) -> Parser:
     def parse(value: object, what: str) -> int:
-        if not re.fullmatch(r"\s*[0-9]{1,18}\s*", str(value)) or not least <= int(str(value)) <= most:
+        if (
+            not re.fullmatch(r"\s*[0-9]{1,18}\s*", str(value))
+            or not least <= int(str(value)) <= most
+        ):
             raise ConfigError(f"{what}={value!r} must be a whole number from {least} to {most}.")
         return int(str(value))
 

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -30,14 +30,11 @@ class Commands(click.Group):
         return sorted({*MODULE_OF_COMMAND, *entry_points(group=PLUGINS).names})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        command: click.Command
         if module := MODULE_OF_COMMAND.get(cmd_name):
-            command = getattr(import_module(f"{__name__}.{module}"), cmd_name)
-        elif plugins := entry_points(group=PLUGINS, name=cmd_name):
-            command = plugins[cmd_name].load()
-        else:
-            ctx.fail(f"{cmd_name} isn't a command. {suggestion(cmd_name, self.list_commands(ctx))}")
-        return command
+            return cast(click.Command, getattr(import_module(f"{__name__}.{module}"), cmd_name))
+        if plugins := entry_points(group=PLUGINS, name=cmd_name):
+            return cast(click.Command, plugins[cmd_name].load())
+        ctx.fail(f"{cmd_name} isn't a command. {suggestion(cmd_name, self.list_commands(ctx))}")
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -48,7 +48,9 @@ def with_settings(*overridable: str) -> Callable[[Command], Command]:
 class DurationType(click.ParamType):  # type: ignore[type-arg]
     name = "duration"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
         try:
             return parse_duration(value, param.opts[0] if param else "duration")
         except ConfigError as error:

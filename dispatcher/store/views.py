@@ -141,8 +141,8 @@ class Period:
 class GroupProgress:
     id: str
     topic: str
-    summary: str | None
-    total: int  # deliveries so far; the outcomes below are counted only with a summary
+    summary: str
+    total: int  # deliveries so far
     succeeded: int
     dead: int
     expired: int  # expired, cancelled or purged

@@ -1,0 +1,58 @@
+import logging
+import signal
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from .. import logs
+from ..loading import app_reference
+from ..settings import Settings
+from ..subscriber.keeper import Keeper
+from .options import with_settings
+
+
+def subscriber_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """What `subscribe` and `drain` share."""
+    for option in (
+        with_settings("app", "concurrency", "grace", "max_memory", "log_format"),
+        click.option("--log-format", type=click.Choice(["text", "json"])),
+        click.option("--max-memory", metavar="SIZE", help="Replace a runner that grows past this."),
+        click.option("--grace", metavar="DURATION", help="Time for running handlers at a stop."),
+        click.option(
+            "--only",
+            metavar="PATTERN",
+            multiple=True,
+            help="Serve only the handlers whose names match; !PATTERN leaves some out.",
+        ),
+        click.option("--concurrency", metavar="N", help="Threads, and as many async tasks."),
+        click.argument("app", required=False),
+    ):
+        command = option(command)
+    return command
+
+
+def make_keeper(settings: Settings, only: tuple[str, ...], log_level: int) -> Keeper:
+    app_reference(settings)
+    logs.configure(settings.log_format, log_level)
+    keeper = Keeper(settings, only)
+    signal.signal(signal.SIGTERM, lambda *_: keeper.stop())
+    signal.signal(signal.SIGINT, lambda *_: keeper.stop())
+    signal.signal(signal.SIGHUP, lambda *_: keeper.reload())
+    return keeper
+
+
+@click.command()
+@subscriber_options
+@click.option("--health-port", type=click.IntRange(1, 65535), help="Serve /live and /ready here.")
+@click.option("--health-host", default="127.0.0.1", show_default=True)
+def subscribe(
+    settings: Settings, only: tuple[str, ...], health_port: int | None, health_host: str
+) -> None:
+    """Run one subscriber. SIGTERM stops it gracefully, and SIGHUP reloads the code."""
+    keeper = make_keeper(settings, only, logging.INFO)
+    if health_port:
+        from ..subscriber.health import serve_health
+
+        serve_health(keeper, health_host, health_port)
+    keeper.run()

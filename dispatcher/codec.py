@@ -1,0 +1,112 @@
+"""Data to JSON and back, exactly or not at all."""
+
+import dataclasses
+import math
+import re
+import sys
+from collections.abc import Iterator
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+import orjson
+
+from .errors import InvalidEvent
+
+DEEPEST = 200
+SMALLEST_INTEGER, LARGEST_INTEGER = -(2**63), 2**64 - 1
+_ADVICE: dict[type, str] = {bytes: "Decode it, or use base64.", set: "Send a list."}
+_SCALARS = frozenset((str, int, bool, type(None)))
+
+
+def encode(data: object, what: str = "data") -> bytes:
+    try:
+        encoded = orjson.dumps(data, _convert)
+    except TypeError as error:
+        raise InvalidEvent(_first_fault(data, what, 0) or f"{what} isn't JSON: {error}.") from None
+    # orjson writes NaN and infinity as null.
+    if b"null" in encoded and not _is_finite(data):
+        raise InvalidEvent(_first_fault(data, what, 0))
+    return encoded
+
+
+def decode(raw: bytes | str) -> Any:
+    """JSON from outside. orjson would round an integer beyond 64 bits, so that is refused."""
+    text = (raw.encode(errors="surrogatepass") if isinstance(raw, str) else raw).removeprefix(
+        b"\xef\xbb\xbf"
+    )
+    try:
+        value = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise InvalidEvent(f"It isn't JSON: {error.msg}, at character {error.pos + 1}.") from None
+    if re.search(rb"[0-9]{19}", text):
+        import json
+
+        try:
+            encode(json.loads(text), "the JSON")
+        except RecursionError:
+            raise InvalidEvent(f"The JSON is nested more than {DEEPEST} deep.") from None
+    return value
+
+
+def _convert(value: object) -> object:
+    if isinstance(value, Decimal) and value.is_finite():
+        return str(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, tuple):
+        return list(value)
+    pydantic = sys.modules.get("pydantic")
+    if pydantic and isinstance(value, pydantic.BaseModel):
+        # By alias, since that is how a model reads itself back.
+        return value.model_dump(mode="json", by_alias=True, round_trip=True)
+    raise TypeError
+
+
+def _is_finite(data: object) -> bool:
+    if isinstance(data, float):
+        return math.isfinite(data)
+    if isinstance(data, dict):
+        values: Any = data.values()
+    else:
+        values = data if isinstance(data, list) else [value for _, value in _children(data)]
+    return all(type(value) in _SCALARS or _is_finite(value) for value in values)
+
+
+def _children(data: Any) -> Iterator[tuple[str, object]]:
+    if isinstance(data, dict):
+        yield from ((f"[{str(key)[:60]!r}]", value) for key, value in data.items())
+    elif isinstance(data, list | tuple):
+        yield from ((f"[{index}]", value) for index, value in enumerate(data))
+    elif isinstance(data, Enum):
+        yield ".value", data.value
+    elif dataclasses.is_dataclass(data):
+        yield from (
+            (f".{each.name}", getattr(data, each.name)) for each in dataclasses.fields(data)
+        )
+    elif (pydantic := sys.modules.get("pydantic")) and isinstance(data, pydantic.BaseModel):
+        yield from ((f".{name}", value) for name, value in data.model_dump().items())
+
+
+def _first_fault(data: object, place: str, depth: int) -> str | None:
+    """Names the place and the kind of a value that can't travel, but never the value."""
+    if depth > DEEPEST:
+        return f"{place[:60]}… is nested more than {DEEPEST} deep, or contains itself."
+    if isinstance(data, float | Decimal) and not Decimal(data).is_finite():
+        return f"{place} is {data}, which JSON can't hold. Send None or a string."
+    if isinstance(data, int) and not SMALLEST_INTEGER <= data <= LARGEST_INTEGER:
+        return f"{place} is an integer beyond 64 bits. Send it as a string."
+    for key in data if isinstance(data, dict) else ():
+        if type(key) is not str:
+            return f"{place} has a key of type {type(key).__name__}. JSON's keys are strings."
+    for step, child in _children(data):
+        if fault := _first_fault(child, place + step, depth + 1):
+            return fault
+    try:
+        orjson.dumps(data, _convert)
+    except TypeError:
+        if isinstance(data, str | dict):
+            return f"{place} has text with a lone surrogate, which isn't valid Unicode."
+        advice = _ADVICE.get(type(data), "")
+        return f"{place} is of type {type(data).__name__}, which isn't JSON. {advice}".strip()
+    return None

@@ -1,0 +1,164 @@
+"""A handler and its options, checked where it is declared."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from .errors import ConfigError, suggestion
+from .units import Duration, Rate, seconds
+
+NAME = re.compile(r"\w[\w-]{0,79}(\.[\w-]{1,80}){0,5}")
+LARGEST_BATCH = 1000
+
+
+class HandlerOptions(TypedDict, total=False):
+    name: str
+    previous_names: Sequence[str]
+    attempts: int
+    backoff: Duration
+    timeout: Duration
+    priority: int
+    max_running: int | None
+    rate: str | Rate | None
+    ordered: bool
+    skip_dead: bool
+    batch_size: int | None
+    max_lag: Duration
+
+
+DEFAULTS: dict[str, Any] = {
+    "attempts": 35,
+    "backoff": 2,
+    "timeout": 600,
+    "priority": 0,
+    "max_lag": 300,
+}
+
+
+@dataclass(frozen=True)
+class Handler:
+    name: str
+    function: Callable[..., Any]
+    is_async: bool
+    timeout: float
+    priority: int
+    batch_size: int | None
+    # What Redis needs to know, with durations in milliseconds.
+    declaration: dict[str, Any]
+
+    def check_beside(self, other: "Handler") -> None:
+        """Refuses what two handlers of one app can't both be."""
+        mine, theirs = self.declaration, other.declaration
+        if self.name == other.name:
+            where = getattr(other.function, "__module__", "this app")
+            raise ConfigError(
+                f"Two handlers are named {self.name}; the first is in {where}. Give one another "
+                'name=, or list several topics in one decorator: @app.on("a", "b").'
+            )
+        if "previous_names" in mine or "previous_names" in theirs:
+            names = [{each["name"], *each.get("previous_names", ())} for each in (mine, theirs)]
+            for name in names[0] & names[1]:
+                raise ConfigError(
+                    f"{self.name} and {other.name} both claim the name {name}. previous_names is "
+                    "for names that no other handler has or takes over."
+                )
+        rate, rival = mine.get("rate"), theirs.get("rate")
+        if (
+            rate
+            and rival
+            and rate["name"] == rival["name"]
+            and rate["interval"] != rival["interval"]
+        ):
+            raise ConfigError(
+                f"{self.name} and {other.name} share a rate's name but not its pace: "
+                f"{rate['text']} and {rival['text']}. Pass both the same Rate."
+            )
+
+
+def make_handler(
+    app: str,
+    function: Callable[..., Any],
+    topics: Sequence[str],
+    options: Mapping[str, Any],
+    schedule: Mapping[str, Any] | None = None,
+) -> Handler:
+    short_name = options.get("name") or getattr(function, "__name__", "")
+    name = f"{app}.{check_name(short_name, 'handler').removeprefix(app + '.')}"
+    try:
+        _check_function(function)
+        declared: dict[str, Any] = {"name": name, "topics": list(dict.fromkeys(topics))}
+        declaration = declared | _read_options(app, name, options)
+        if schedule:
+            if clash := declaration.keys() & {"ordered", "batch_size"}:
+                raise ConfigError(f"{clash.pop()} has no meaning for a schedule. Leave it out.")
+            declaration["schedule"] = schedule
+    except ConfigError as error:
+        raise ConfigError(f"{name}: {error}") from None
+    return Handler(
+        name=name,
+        function=function,
+        is_async=any(map(inspect.iscoroutinefunction, (function, type(function).__call__))),
+        timeout=seconds(options.get("timeout", DEFAULTS["timeout"]), "timeout"),
+        priority=declaration["priority"],
+        batch_size=declaration.get("batch_size"),
+        declaration=declaration,
+    )
+
+
+def check_name(name: object, kind: str) -> str:
+    if not isinstance(name, str) or not NAME.fullmatch(name):
+        raise ConfigError(
+            f"{name!r} can't name this {kind}. Give it a name of up to 80 letters, digits, _ and -."
+        )
+    return name
+
+
+def rate_declaration(rate: Rate, own_name: str) -> dict[str, Any]:
+    name = own_name if rate.name is None else f"shared {check_name(rate.name, 'rate')}"
+    return {"name": name, "text": rate.text, "interval": rate.interval_seconds() * 1000}
+
+
+def _check_function(function: Callable[..., Any]) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigError("a generator's body would never run. Use event.emit in place of yield.")
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        raise ConfigError("a handler takes one argument, the event.") from None
+
+
+def _read_options(app: str, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    for option in options.keys() - HandlerOptions.__optional_keys__:
+        advice = suggestion(option, HandlerOptions.__optional_keys__)
+        raise ConfigError(f"{option} isn't an option. {advice}")
+    given = DEFAULTS | dict(options)
+    declared: dict[str, Any] = {}
+    for option, least, most in (
+        ("attempts", 1, 10**9),
+        ("priority", -(10**6), 10**6),
+        ("max_running", 1, 10**6),
+        ("batch_size", 1, LARGEST_BATCH),
+    ):
+        value = given.get(option)
+        if value is not None or option in DEFAULTS:
+            if type(value) is not int or not least <= value <= most:
+                raise ConfigError(f"{option}={value!r} must be a whole number, {least} to {most}.")
+            declared[option] = value
+    for option in ("backoff", "timeout", "max_lag"):
+        declared[option] = round(seconds(given[option], option) * 1000)
+    if not declared["timeout"]:
+        raise ConfigError("timeout must be longer than zero.")
+    declared |= {option: True for option in ("ordered", "skip_dead") if given.get(option)}
+    if "skip_dead" in declared and "ordered" not in declared:
+        raise ConfigError("skip_dead needs ordered=True; without order, nothing is blocked.")
+    if (rate := given.get("rate")) is not None:
+        declared["rate"] = rate_declaration(rate if isinstance(rate, Rate) else Rate(rate), name)
+    if previous := given.get("previous_names"):
+        listed = [previous] if isinstance(previous, str) else previous
+        names = [check_name(each, "handler") for each in listed]
+        declared["previous_names"] = [each if "." in each else f"{app}.{each}" for each in names]
+        if name in declared["previous_names"]:
+            raise ConfigError("previous_names has the handler's own name. List only earlier ones.")
+    return declared

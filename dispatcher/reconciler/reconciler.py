@@ -1,0 +1,136 @@
+"""The reconciler's duties, and the subscriptions that make them prompt."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..adoption import Adoption
+from ..settings import Settings
+from ..store.endpoint import Endpoint
+from ..store.spool import Spool
+from ..store.subscription import Subscription
+from ..store.upkeep import Upkeep
+from .duty import Duty
+from .readers import ChannelReader, ListReader, Reader
+from .sweeper import Sweeper
+
+SPOOL_POLL_SECONDS = 1.0
+
+
+class Reconciler:
+    """In a keeper, `subscriber` is its id, and the callbacks run in the reconciler's threads."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        subscriber: str | None = None,
+        on_sweep: Callable[[dict[str, Any]], None] = lambda reply: None,
+        on_question: Callable[[str], None] = lambda question: None,
+    ) -> None:
+        self._endpoint = endpoint = Endpoint(settings)
+        self.upkeep = Upkeep(endpoint)
+        self.sweeper = Sweeper(self.upkeep, settings.lease)
+        self.sweeping = Duty("reconciler", self.sweep)
+        self._on_sweep, self._on_question = on_sweep, on_question
+        self._swept = False
+
+        inbox = endpoint.key("inbox")
+        self._inbox = ListReader(endpoint, Adoption(None, inbox, channel=inbox))
+        self._adopted: list[Reader] = []
+        self._adopted_subscription: Subscription | None = None
+        self._spool = Spool.of(settings)
+        self._spool_is_empty = not self._spool
+        self._forwarding = Duty("spool's forwarding", self._forward_spool)
+
+        self._own_channel = endpoint.channel("keeper", subscriber) if subscriber else None
+        channels = filter(None, (endpoint.channel("keepers"), self._own_channel))
+        self._subscription = Subscription(
+            endpoint, self._on_message, self._on_subscribed, sharded=channels, plain=[inbox]
+        )
+
+    def start(self) -> None:
+        for part in (self._subscription, self.sweeping, self._inbox.duty):
+            part.start()
+        if self._spool:
+            self._forwarding.start()
+
+    def stop(self) -> None:
+        self.adopt([])
+        ends_at = time.monotonic() + 2
+        while self.sweeper.owes_departures and time.monotonic() < ends_at:
+            time.sleep(0.005)
+        self._subscription.close()
+        self._inbox.stop()
+        self._forwarding.stop()
+        self.sweeping.stop(wait_seconds=0.2)
+        self.upkeep.link.close()
+
+    @property
+    def healthy(self) -> bool:
+        return self._subscription.healthy and not self.sweeping.error
+
+    @property
+    def caught_up(self) -> bool:
+        readers = (self._inbox, *self._adopted)
+        return self._swept and self._spool_is_empty and all(each.caught_up for each in readers)
+
+    def run_once(self) -> None:
+        """Everything that is due now, in the caller's thread."""
+        while self._spool and not self._forward_spool():
+            pass
+        while not self._inbox.step():
+            pass
+        while not self.sweep():
+            pass
+
+    def sweep(self) -> float:
+        reply, pause = self.sweeper.sweep()
+        if reply["inbox"]:
+            self._inbox.hear(None)
+        self._swept = pause > 0
+        self._on_sweep(reply)
+        return pause
+
+    def _forward_spool(self) -> float:
+        self._spool_is_empty = not (self._spool and self._spool.forward(self.upkeep.link))
+        return SPOOL_POLL_SECONDS if self._spool_is_empty else 0
+
+    def adopt(self, adoptions: Sequence[Adoption]) -> None:
+        if list(adoptions) == [reader.adoption for reader in self._adopted]:
+            return
+        if self._adopted_subscription:
+            self._adopted_subscription.close()
+        for reader in self._adopted:
+            reader.stop()
+        readers = self._adopted = [
+            ListReader(self._endpoint, adoption)
+            if adoption.list_name
+            else ChannelReader(
+                self._endpoint, adoption, lambda: max(self.sweeper.runners, default="")
+            )
+            for adoption in adoptions
+        ]
+
+        def hear(channel: str, message: bytes | None = None) -> None:
+            for reader in readers:
+                if reader.adoption.channel == channel:
+                    reader.hear(message)
+
+        for reader in readers:
+            reader.duty.start()
+        # A connection of their own: a flood on them mustn't cut the keeper's presence.
+        if channels := {each.channel for each in adoptions if each.channel}:
+            self._adopted_subscription = Subscription(self._endpoint, hear, hear, plain=channels)
+            self._adopted_subscription.start()
+
+    def _on_message(self, channel: str, message: bytes) -> None:
+        if channel == self._inbox.adoption.channel:
+            self._inbox.hear(message)
+        elif channel == self._own_channel:
+            self._on_question(message.decode(errors="replace"))
+        else:
+            self.sweeping.nudge()
+
+    def _on_subscribed(self, channel: str) -> None:
+        self.sweeper.reconnected = True
+        self.sweeping.nudge()

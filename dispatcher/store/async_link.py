@@ -1,0 +1,179 @@
+"""`Link` for event loops. Publishes that arrive while one is in flight share the next call."""
+
+import asyncio
+import os
+from collections import deque
+from collections.abc import AsyncIterator
+from time import monotonic
+from typing import Any
+
+import redis.asyncio
+from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import NoScriptError
+
+from ..errors import DispatcherError
+from .endpoint import FAILURES, Argument, Call, Endpoint
+from .link import MOST_IDLE_CONNECTIONS, Operation, Patience, T
+
+MOST_EVENTS_PER_CALL = 200
+MOST_BYTES_PER_CALL = 2**20
+
+
+class AsyncLink(Patience):
+    """Safe to share between event loops and across a fork."""
+
+    def __init__(self, endpoint: Endpoint, deadline: float, most_failures: int = 10**6) -> None:
+        super().__init__(endpoint, deadline, most_failures)
+        self._loops: dict[tuple[int, asyncio.AbstractEventLoop], _LoopLink] = {}
+
+    async def perform(self, operation: Operation[T]) -> T:
+        owner = (os.getpid(), asyncio.get_running_loop())
+        link = self._loops.get(owner) or await self._join(owner)
+        try:
+            step = next(operation)
+            while True:
+                try:
+                    if not isinstance(step, Call):
+                        result = await asyncio.to_thread(step)
+                    elif step.script == "publish":
+                        result = await link.publish(step)  # type: ignore[func-returns-value]
+                    else:
+                        result = await link.call(step, monotonic() + self.deadline)
+                except DispatcherError as error:
+                    step = operation.throw(error)
+                else:
+                    step = operation.send(result)
+        except StopIteration as finished:
+            value: T = finished.value
+            return value
+
+    async def _join(self, owner: tuple[int, asyncio.AbstractEventLoop]) -> "_LoopLink":
+        # A parent process's entries stay: dropping them would unregister sockets that it shares.
+        for other in list(self._loops):
+            if other[1].is_closed():
+                self._loops.pop(other, None)
+        link = self._loops[owner] = _LoopLink(self)
+        await anext(link.lifetime)
+        return link
+
+
+class _LoopLink:
+    def __init__(self, patience: Patience) -> None:
+        self._patience = patience
+        self._endpoint = patience.endpoint
+        self._idle: list[AbstractConnection] = []
+        self._publishing = False
+        self._queued: deque[tuple[Call, float, asyncio.Future[None]]] = deque()
+        self._flusher: asyncio.Task[None] | None = None
+        self.lifetime = self._until_the_loop_ends()
+
+    async def _until_the_loop_ends(self) -> AsyncIterator[None]:
+        """A loop closes its async generators as it shuts down, and offers no other hook."""
+        try:
+            yield
+        finally:
+            await self._close_idle()
+
+    async def _close_idle(self) -> None:
+        while self._idle:
+            await self._idle.pop().disconnect(nowait=True)
+
+    async def publish(self, call: Call) -> None:
+        ends_at = monotonic() + self._patience.deadline
+        if self._publishing:
+            sent = asyncio.get_running_loop().create_future()
+            self._queued.append((call, ends_at, sent))
+            await sent
+            return
+        self._publishing = True
+        try:
+            await self.call(call, ends_at)
+        finally:
+            if self._queued:
+                self._flusher = asyncio.create_task(self._flush())
+            else:
+                self._publishing = False
+
+    async def _flush(self) -> None:
+        try:
+            while self._queued:
+                arguments: list[Argument] = []
+                waiters: list[asyncio.Future[None]] = []
+                ends_at, size = self._queued[0][1], 0
+                while self._queued and len(waiters) < MOST_EVENTS_PER_CALL:
+                    call, _, sent = self._queued.popleft()
+                    arguments += call.arguments
+                    waiters.append(sent)
+                    size += len(call.arguments[-1])  # type: ignore[arg-type]
+                    if size > MOST_BYTES_PER_CALL:
+                        break
+                await self._send_for(waiters, Call("publish", arguments), ends_at)
+        finally:
+            self._publishing = False
+
+    async def _send_for(
+        self, waiters: list[asyncio.Future[None]], call: Call, ends_at: float
+    ) -> None:
+        failure = None
+        try:
+            await self.call(call, ends_at)
+        except Exception as error:
+            failure = error
+        for sent in waiters:
+            if sent.done():
+                continue
+            if failure:
+                # One each, since each will carry its own event's id.
+                sent.set_exception(type(failure)(*failure.args))
+            else:
+                sent.set_result(None)
+
+    async def call(self, call: Call, ends_at: float) -> Any:
+        failures = 0
+        while True:
+            wait = self._patience.time_left(ends_at)
+            try:
+                async with asyncio.timeout(wait):
+                    return await self._try(call, wait)
+            except FAILURES as error:
+                failures += 1
+                await self._close_idle()
+                await asyncio.sleep(self._patience.pause_after(error, failures, ends_at))
+
+    async def _try(self, call: Call, wait: float) -> Any:
+        connection = self._idle.pop() if self._idle else await asyncio.to_thread(self._describe)
+        try:
+            try:
+                reply = await self._exchange(connection, call, False, wait)
+            except NoScriptError:
+                if self._endpoint.settings.replicas:
+                    await connection.disconnect(nowait=True)  # WAIT's reply is still to come
+                reply = await self._exchange(connection, call, True, wait)
+        except BaseException:
+            await connection.disconnect(nowait=True)
+            raise
+        if len(self._idle) < MOST_IDLE_CONNECTIONS:
+            self._idle.append(connection)
+        else:
+            await connection.disconnect(nowait=True)
+        return reply
+
+    async def _exchange(
+        self, connection: AbstractConnection, call: Call, with_source: bool, wait: float
+    ) -> Any:
+        commands = self._endpoint.pack(call, with_source, wait)
+        await connection.send_packed_command(commands, False)
+        reply = await connection.read_response()
+        if len(commands) > 1:
+            self._endpoint.confirm_copies(await connection.read_response())
+        return reply
+
+    def _describe(self) -> AbstractConnection:
+        """An unopened connection to the primary, which the blocking code finds and vets."""
+        options = self._endpoint.locate(self._patience.timeout)
+        self._endpoint.open(options).disconnect()
+        options.pop("max_connections", None)
+        twin = getattr(redis.asyncio, options.pop("connection_class").__name__)
+        # The deadline is ours; redis-py's own timeout would start a task for each write.
+        connection: AbstractConnection = twin(**options | {"socket_timeout": None})
+        return connection

@@ -1,0 +1,27 @@
+#!lua flags=allow-oom
+--- include: checked catch_up
+-- Puts an app's declaration in force, and with a runner, starts that runner's lease.
+-- ARGV[2]: JSON {app, digest, runner}. ARGV[3]: the handlers, as JSON.
+-- Reply: when the store was born, or nil while an earlier declaration is still being caught up.
+local request = cjson.decode(ARGV[2])
+local digest, runner = request.digest, request.runner
+if call('EXISTS', K.sorting) == 1 then return done(catch_up() and false) end
+
+local app = read_json(K.apps, request.app) or {digests = {}, names = {}}
+if runner then
+  call('HSET', K.runners, runner.id, cjson.encode(runner))
+  call('HSETNX', K.calls, runner.id, '0')
+  call('ZADD', K.chores, now + runner.lease, 'lease ' .. runner.id)
+  app.started = digest
+  if app.pinned == digest then app.pinned = nil end
+end
+local live = live_digests()
+if not runner then app.pinned = not live[digest] and digest or nil end
+keep_digests(app, function(other) return other ~= digest and (live[other] or other == app.pinned) end)
+table.insert(app.digests, digest)
+call('HSET', K.declarations, digest, ARGV[3])
+apply_declarations(request.app, app)
+
+call('ZADD', K.chores, 'NX', now + 60000, 'tidy')
+call('HSETNX', K.facts, 'born', now)
+return done(call('HGET', K.facts, 'born'))

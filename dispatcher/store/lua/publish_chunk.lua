@@ -1,0 +1,54 @@
+#!lua
+--- include: checked groups
+-- Publishes part of a group, skipping what an earlier call or try has published.
+-- ARGV[2]: JSON {id, topic, sender, stamp, dedupe_for, summary, options, offset, last, waited,
+-- checksums}; checksums[n] covers the items before the nth here. Then the bodies.
+-- Reply: -1 to go on. If the group was complete before: its size, or -2 if unknown.
+local chunk, size = cjson.decode(ARGV[2]), #ARGV - 2
+local published = now - (chunk.waited or 0)
+local QUIET_PRODUCER = 5 * 60000
+
+-- Only a summary's id is looked up alone; other groups may share theirs across topics.
+local id = chunk.summary and chunk.id or chunk.topic .. ' ' .. chunk.id
+local group = read_hash(K.group .. id)
+local count = tonumber(group.count) or 0
+if group.topic and group.topic ~= chunk.topic then
+  return redis.error_reply('INVALID another topic, ' .. group.topic .. ', has a group with this id')
+elseif group.sealed then
+  return count
+elseif count < chunk.offset then
+  return redis.error_reply('INVALID Redis no longer has the start of this group')
+elseif count > chunk.offset + size and not chunk.last then
+  return -1
+elseif (tonumber(group.checksum) or 0) ~= chunk.checksums[count - chunk.offset + 1] then
+  return redis.error_reply('INVALID an earlier try with this id published ' .. count
+    .. ' items that differ from these. Give the same items in the same order, or a new id')
+end
+if not group.topic and is_repeat('group ' .. chunk.topic, chunk.sender, chunk.stamp, chunk.id, chunk.dedupe_for) then
+  return done(-2)
+end
+
+local deliveries = 0
+chunk.options.group = chunk.summary and id
+for i = count - chunk.offset + 1, size do
+  deliveries = deliveries + publish(chunk.topic, chunk.options, ARGV[2 + i], published)
+end
+
+-- A small group without a summary needs no record: `is_repeat` knows it.
+if group.topic or chunk.summary or not chunk.last then
+  local key = K.group .. id
+  call('HSET', key, 'topic', chunk.topic, 'count', chunk.offset + size, 'checksum', chunk.checksums[size + 1])
+  call('HSETNX', key, 'started', published)
+  call('HINCRBY', key, 'total', deliveries)
+  call('HDEL', key, 'abandoned')
+  if chunk.last then call('HSET', key, 'sealed', '1') end
+  if not chunk.summary or group.ended then
+    call('ZADD', K.chores, now + (chunk.dedupe_for or DAY), 'group ' .. id)
+  else
+    call('HSET', key, 'summary', chunk.summary)
+    call('ZADD', K.groups, 'NX', published, id)
+    call('ZADD', K.chores, now + QUIET_PRODUCER, 'group ' .. id)
+    summarise_if_finished(id)
+  end
+end
+return done(-1)

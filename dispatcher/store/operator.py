@@ -1,0 +1,238 @@
+"""Looking at the store and acting on it. Whatever walks a backlog does so in bounded steps."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby, islice
+from typing import Any, Literal
+
+import orjson
+
+from ..errors import ConfigError, DispatcherError, Unavailable, suggestion
+from ..handler import rate_declaration
+from ..settings import Settings
+from ..units import Rate
+from . import history, reading, views
+from .endpoint import Argument, Call, Endpoint, parse_info
+from .link import Link
+from .senders import random_id
+from .upkeep import firing
+
+# These stand in for a handler's name: for events with none, and for entries that weren't events.
+UNROUTED, INBOX = "unrouted", "inbox"
+Place = Literal["waiting", "running", "delayed", "retrying", "dead"]
+SHELVES = ("delayed", "retrying", "dead")
+PAGE = 200
+HANDLERS_PER_CALL = 50
+
+
+class Operator:
+    """Safe to share between threads."""
+
+    def __init__(self, settings: Settings, deadline: float = 4.0) -> None:
+        self.settings = settings
+        self.endpoint = Endpoint(settings)
+        # A Redis that refuses connections is reported at once.
+        self._link = Link(self.endpoint, deadline, most_failures=5)
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _call(self, script: str | None, *arguments: Argument) -> Any:
+        return self._link.call(Call(script, arguments))
+
+    def server(self) -> views.Server:
+        info, fsync = parse_info(self._call(None, "INFO")), None
+        with suppress(DispatcherError, IndexError):  # hosted servers forbid CONFIG
+            fsync = self._call(None, "CONFIG", "GET", "appendfsync")[1].decode()
+        if info.get("loading") == "1":
+            raise Unavailable(f"Redis at {self.endpoint.topology.label} is loading its data.")
+        return views.Server(
+            version=info.get("valkey_version") or info["redis_version"],
+            uptime_seconds=int(info["uptime_in_seconds"]),
+            used_memory=int(info["used_memory"]),
+            max_memory=int(info.get("maxmemory", 0)),
+            eviction_policy=info.get("maxmemory_policy", "noeviction"),
+            append_only=info.get("aof_enabled") == "1",
+            fsync=fsync,
+            replicas=int(info.get("connected_slaves", 0)),
+        )
+
+    def status(self, names: Iterable[str] | None = None) -> views.Status:
+        """`names` narrows the handlers; an empty list is the cheapest look."""
+        overview = orjson.loads(self._call("overview"))
+        now, subscribers = overview["now"] / 1000, reading.subscribers(overview["runners"])
+        known = set(overview["names"])
+        wanted = sorted(known if names is None else known.intersection(names))
+        served = Counter(name for each in subscribers if each.connected for name in each.handlers)
+        handlers = [
+            reading.handler(each["handler"], each["backlog"], served[each["handler"]["name"]], now)
+            for start in range(0, len(wanted), HANDLERS_PER_CALL)
+            for each in map(
+                orjson.loads, self._call("inspect", *wanted[start:][:HANDLERS_PER_CALL])
+            )
+        ]
+        counters = ("duplicates", "not_unique", "debounced")
+        return views.Status(
+            now=now,
+            handlers=handlers,
+            subscribers=subscribers,
+            unrouted=overview["unrouted"],
+            inbox=overview["inbox"],
+            counters={name: int(overview["facts"].get(name, 0)) for name in counters},
+        )
+
+    def names(self) -> list[str]:
+        return sorted(orjson.loads(self._call("overview"))["names"])
+
+    def declared(self, app: str) -> dict[str, dict[str, Any]]:
+        """The handlers of an app's latest declaration."""
+        return {each["name"]: each for each in orjson.loads(self._call("declared", app) or b"[]")}
+
+    def resolve(self, name: str) -> str:
+        """A handler's full name, from that or from its last part if only one has it."""
+        names = self.names()
+        found = [name] if name in names else [each for each in names if each.endswith(f".{name}")]
+        if len(found) != 1:
+            advice = f"Choose from: {', '.join(found)}." if found else suggestion(name, names)
+            raise ConfigError(f"{name!r} doesn't name one handler. {advice}")
+        return found[0]
+
+    def history(self, name: str, since: float, *, by_hour: bool = False) -> list[views.Period]:
+        """Oldest first, up to the present. Periods in which nothing happened are left out."""
+        length = 3_600_000 if by_hour else 60_000
+        first = start = int(max(since, 0) * 1000) // length * length
+        records: dict[int, Counter[str]] = {}
+        while True:
+            stored, unrolled = self._call("periods", name, "hours" if by_hour else "minutes", start)
+            last_page = len(stored) < 500
+            for record in map(orjson.loads, stored + unrolled if last_page else stored):
+                start = record.pop("start") // length * length
+                records.setdefault(start, Counter()).update(record)
+            if last_page:
+                break
+            start += length
+        starts = sorted(start for start in records if start >= first)
+        return [history.period(start, length // 1000, records[start]) for start in starts]
+
+    def deliveries(
+        self, name: str, place: Place, *, newest_first: bool = False, skip: int = 0
+    ) -> Iterator[views.Delivery]:
+        """Lazily, a page at a time. Shelves go by time; lists may shift while they are read."""
+        shown = UNROUTED if name == UNROUTED and place == "waiting" else place
+        request = {"name": name, "place": shown, "newest_first": newest_first}
+        for row in self._rows(request, skip):
+            yield reading.delivery(name, shown, row)
+        start = 0
+        while shown == "waiting" and (keys := self._page(request, place="lanes", start=start)):
+            for key, due in zip(keys[::2], keys[1::2], strict=True):
+                if due == b"inf":
+                    return
+                for row in self._rows(request | {"place": "lanes", "key": key.decode()}, 0):
+                    yield reading.delivery(name, shown, row)
+            start += PAGE
+
+    def _page(self, request: dict[str, Any], **changes: object) -> Any:
+        return self._call("page", orjson.dumps({"count": PAGE, "start": 0} | request | changes))
+
+    def _rows(self, request: dict[str, Any], start: int) -> Iterator[list[bytes]]:
+        cursor: dict[str, object] = {"start": start}
+        while rows := self._page(request, **cursor):
+            yield from rows
+            start += len(rows)
+            ref, at = rows[-1][:2]
+            cursor = {"after": [int(at), ref[:12].decode()]} if ref else {"start": start}
+
+    def find(self, event_id: str, name: str, place: Place) -> Iterator[views.Delivery]:
+        """Immediate on a shelf. A list is read through."""
+        if place not in SHELVES:
+            return (each for each in self.deliveries(name, place) if each.id == event_id)
+        rows = self._page({"name": name, "place": place}, id=orjson.dumps(event_id).decode())
+        return (reading.delivery(name, place, row) for row in rows)
+
+    def retry_dead(self, letters: Iterable[views.Delivery]) -> Iterator[int]:
+        """Gives them fresh attempts. Yields each step's count, and does nothing until iterated."""
+        return self._act_on_dead("retry", letters)
+
+    def delete_dead(self, letters: Iterable[views.Delivery]) -> Iterator[int]:
+        return self._act_on_dead("delete", letters)
+
+    def _act_on_dead(self, action: str, letters: Iterable[views.Delivery]) -> Iterator[int]:
+        for name, own in groupby(letters, key=lambda letter: letter.handler):
+            if name == INBOX and action == "retry":
+                raise ConfigError(
+                    "The inbox's dead letters never became events, so there is no handler to retry "
+                    "them. Publish them again in a valid form, then delete them."
+                )
+            while refs := [letter.ref for letter in islice(own, PAGE)]:
+                while refs:
+                    read, changed = self._call("dead", action, name, *refs)
+                    del refs[:read]
+                    yield changed
+
+    def purge(self, name: str, most: int) -> Iterator[int]:
+        """Deletes up to `most` that are neither running nor dead. Yields each step's count."""
+        while most > 0 and (purged := self._call("purge", name, most)):
+            most -= purged
+            yield purged
+
+    def retire(self, name: str) -> Iterator[int]:
+        """Removes a handler, its backlog, dead letters and history. Yields each step's count."""
+        while (state := self._call("retire", name)) != b"gone":
+            if state == b"served":
+                raise ConfigError(
+                    f"A subscriber still serves {name}. Remove it from its app and reload first."
+                )
+            yield from self.delete_dead(self.deliveries(name, "dead"))
+            yield from self.purge(name, 2**53)
+            time.sleep(0.05)  # what a dead subscriber held has yet to come back
+
+    def pause(self, name: str, paused: bool = True) -> None:
+        self._control(name, paused=paused)
+
+    def limit(
+        self,
+        name: str,
+        rate: str | None = None,
+        max_running: int | None = None,
+        seconds: float | None = None,
+    ) -> None:
+        """Replaces the declared limits, for `seconds` or for good. With neither, restores them."""
+        pace = rate_declaration(Rate(rate), f"limit {name}") if rate else None
+        lasts = None if seconds is None else round(seconds * 1000)
+        given = {"rate": pace, "max_running": max_running, "lasts": lasts}
+        limit = {option: value for option, value in given.items() if value is not None}
+        self._control(name, limit=limit if pace or max_running else False)
+
+    def _control(self, name: str, **change: object) -> None:
+        if not self._call("control", orjson.dumps({"name": name, **change})):
+            raise ConfigError(f"There is no handler {name!r}.")
+
+    def trigger(self, name: str) -> bool:
+        """Fires a schedule now. False if its last run is unfinished and may not be overlapped."""
+        status = self.status([name])
+        if not status.handlers or not status.handlers[0].schedule or status.handlers[0].dropped:
+            raise ConfigError(f"{name} isn't a schedule in force. Publish to its topic instead.")
+        return bool(self._link.call(firing(name, {"scheduled_at": None})))
+
+    def groups(self, most: int = 50) -> list[views.GroupProgress]:
+        """Groups with a summary, newest first. Each stays until a day after its summary."""
+        return self._groups("", most)
+
+    def group(self, group_id: str) -> views.GroupProgress | None:
+        return next(iter(self._groups(group_id, 1)), None) if group_id else None
+
+    def _groups(self, group_id: str, most: int) -> list[views.GroupProgress]:
+        reply = orjson.loads(self._call("group", group_id, most))
+        return [reading.group(record, reply["now"]) for record in reply["groups"]]
+
+    def stacks(self, subscribers: Sequence[str], seconds: float = 3.0) -> list[views.Stack]:
+        """What those subscribers' handlers are doing, from all that answer in time."""
+        question, ends_at = random_id(), time.monotonic() + seconds
+        asked = self._call("ask", "ask", question, *subscribers)
+        while len(answers := self._call("ask", "collect", question)) < asked:
+            if time.monotonic() > ends_at:
+                break
+            time.sleep(0.05)
+        return [views.Stack(**each) for answer in set(answers) for each in orjson.loads(answer)]

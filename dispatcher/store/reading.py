@@ -1,0 +1,133 @@
+"""Turning the store's records into what an operator sees."""
+
+import math
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+from typing import Any
+
+import orjson
+
+from . import views
+
+Record = Mapping[str, Any]
+TOTALS = ("arrived", "succeeded", "failed", "dead", "expired", "purged", "crashed", "skipped")
+
+
+def subscribers(runners: Iterable[Record]) -> list[views.Subscriber]:
+    """A subscriber may have several runners; the newest ordinary one speaks for it."""
+    ordered = sorted(runners, key=lambda r: (r["subscriber"], not r["alone"], r["number"]))
+    found = []
+    for subscriber, grouped in groupby(ordered, key=lambda runner: runner["subscriber"]):
+        *_, newest = own = list(grouped)
+        running: dict[str, int] = {}
+        for runner in own:
+            for name, held in runner["running"].items():
+                running[name] = running.get(name, 0) + held
+        latest_reload = max(own, key=lambda runner: runner["reloads"])
+        found.append(
+            views.Subscriber(
+                id=subscriber,
+                host=newest["host"],
+                pid=newest["pid"],
+                runner_pid=newest["runner_pid"],
+                app=newest["app"],
+                release=newest["release"],
+                concurrency=newest["concurrency"],
+                handlers=list(newest["handlers"]),
+                running=running,
+                started_at=newest["started_at"],
+                silent_seconds=newest["silent"] / 1000,
+                connected=newest["connected"],
+                stopping=newest["stopping"],
+                reloads=latest_reload["reloads"],
+                reload_error=latest_reload["reload_error"],
+            )
+        )
+    return sorted(found, key=lambda each: (each.host, each.pid))
+
+
+def handler(declared: Record, backlog: Record, served_by: int, now: float) -> views.Handler:
+    limit = declared.get("limit")
+    limited_until = limit.get("ends", math.inf) / 1000 if limit else 0
+    schedule = failure = None
+    if "schedule" in declared:
+        times = (_seconds(backlog.get("last_run")), _seconds(backlog.get("next_run")))
+        schedule = views.Schedule(declared["schedule"]["rule"], *times)
+    if last := backlog.get("last_failure"):
+        failure = views.Failure(last["error"], last["at"] / 1000)
+    return views.Handler(
+        name=declared["name"],
+        topics=list(declared.get("topics", ())),
+        waiting=backlog["waiting"],
+        running=backlog["running"],
+        delayed=backlog["delayed"],
+        retrying=backlog["retrying"],
+        dead=backlog["dead"],
+        lag_seconds=backlog["lag"] / 1000,
+        max_lag_seconds=declared.get("max_lag", 300_000) / 1000,
+        subscribers=served_by,
+        dropped=declared.get("dropped", False) or "heir" in declared,
+        paused=declared.get("paused", False),
+        priority=declared.get("priority", 0),
+        rate=backlog["rate"]["text"] if "rate" in backlog else None,
+        max_running=backlog.get("max_running"),
+        limited_until=limited_until if limited_until > now else None,
+        ordered=declared.get("ordered", False),
+        behind_keys=backlog["behind_keys"],
+        blocked_keys=backlog["blocked_keys"],
+        schedule=schedule,
+        last_failure=failure,
+        totals={name: int(backlog["totals"].get(name, 0)) for name in TOTALS},
+    )
+
+
+def delivery(name: str, place: str, row: list[bytes]) -> views.Delivery:
+    """`row` is from `lua/page.lua`."""
+    ref, at, raw, cause_json = row
+    cause = orjson.loads(cause_json or b"{}")
+    try:
+        due, state, event_id, topic, key, headers, data = orjson.loads(raw)
+        state = dict(state or {})
+        if not isinstance(event_id, str) or ref[12:].startswith(b'"unreadable-'):
+            raise ValueError
+        published_at = state.get("published", due) / 1000
+    except (ValueError, TypeError):
+        event_id = ref[13:-1].decode(errors="replace") or "unreadable"
+        due, state, topic, key, headers, data, published_at = None, {}, None, None, None, None, None
+    return views.Delivery(
+        handler=name,
+        place=place,
+        raw=raw,
+        id=event_id,
+        topic=topic,
+        key=key or None,
+        headers=headers or {},
+        data=data,
+        published_at=published_at,
+        attempts=state.get("attempts", 0),
+        at=_seconds(int(at) if at else due),
+        error=cause.get("error") or state.get("error"),
+        traceback=cause.get("traceback"),
+        ref=ref.decode(errors="replace"),
+    )
+
+
+def group(record: Record, now_ms: int) -> views.GroupProgress:
+    started = int(record["started"])
+    return views.GroupProgress(
+        id=record["id"],
+        topic=record["topic"],
+        summary=record["summary"],
+        total=int(record["total"]),
+        succeeded=int(record.get("succeeded", 0)),
+        dead=int(record.get("dead", 0)),
+        expired=int(record.get("expired", 0)),
+        sealed="sealed" in record,
+        finished="ended" in record,
+        started_at=started / 1000,
+        seconds=(int(record.get("ended", now_ms)) - started) / 1000,
+    )
+
+
+def _seconds(milliseconds: float | None) -> float | None:
+    return None if milliseconds is None else milliseconds / 1000

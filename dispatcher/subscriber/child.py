@@ -1,0 +1,175 @@
+"""A keeper's hold on one runner: a process, or for `app.drain()` a thread."""
+
+import math
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import TYPE_CHECKING, Any
+
+import psutil
+
+from .board import Board
+from .plan import DUMP_SIGNAL, Plan, Profile, explain
+
+if TYPE_CHECKING:
+    from ..app import Dispatcher
+
+
+class Child:
+    killable = True
+    pid: int
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.pipe, self._their_end = Pipe()
+        self._memory = tempfile.TemporaryFile(dir="/dev/shm" if sys.platform == "linux" else None)  # noqa: SIM115
+        self._memory.write(bytes(Board.size(plan.concurrency)))
+        self._memory.flush()
+        self.board = Board(self._memory.fileno())
+        self.profile: Profile | None = None
+        self.born: str | None = None  # the store's, once it has joined
+        self.ready_at: float | None = None
+        self.retiring = self.killed = self.done = False
+        self.kill_at = math.inf
+        self.failure: str | None = None
+
+    def send(self, *message: object) -> None:
+        with suppress(OSError):
+            self.pipe.send(message)
+
+    def messages(self) -> Iterator[tuple[Any, ...]]:
+        try:
+            while not self.pipe.closed and self.pipe.poll():
+                yield self.pipe.recv()
+        except (EOFError, OSError):
+            self.pipe.close()
+
+    def retire(self, within: float = math.inf) -> None:
+        """It starts nothing more, and ends when its deliveries have, or `within` that long."""
+        if not self.retiring:
+            self.retiring = True
+            self.send("retire")
+        self.kill_at = min(self.kill_at, time.monotonic() + within)
+
+    def handler(self, index: int) -> tuple[str, float]:
+        assert self.profile
+        return self.profile.handlers[index]
+
+    def close(self) -> None:
+        self.pipe.close()
+        self._memory.close()
+
+    def kill(self) -> None:
+        raise NotImplementedError
+
+    def ending(self) -> str | None:
+        """How it ended, once it has."""
+        raise NotImplementedError
+
+    def stack(self, thread: int, fresh: bool) -> str:
+        return ""
+
+    def memory_bytes(self) -> int:
+        return 0
+
+    def is_frozen(self) -> bool:
+        return False
+
+
+class ChildProcess(Child):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._dump = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._dumped_at = 0.0
+        descriptors = [self._their_end.fileno(), self._memory.fileno(), self._dump.fileno()]
+        # A session of its own: Ctrl-C reaches only the keeper, and a kill takes its children too.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __package__, *map(str, descriptors)],
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+        self._their_end.close()
+        self.pid = self._process.pid
+        self._usage = psutil.Process(self.pid)
+        with suppress(OSError):
+            self.pipe.send(plan)
+
+    def kill(self) -> None:
+        self.killed = True
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def ending(self) -> str | None:
+        if (code := self._process.poll()) is None:
+            return None
+        if not self.done:
+            # What its handlers started would overlap their retries.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+        return f"exited with code {code}" if code >= 0 else f"died of {signal.strsignal(-code)}"
+
+    def stack(self, thread: int, fresh: bool) -> str:
+        """One thread's part of what faulthandler wrote, on a crash or when asked."""
+        if fresh and time.monotonic() - self._dumped_at > 0.2:
+            self._dump.truncate(0)
+            self._process.send_signal(DUMP_SIGNAL)
+            time.sleep(0.05)
+            self._dumped_at = time.monotonic()
+        text = os.pread(self._dump.fileno(), 2**22, 0).decode(errors="replace")
+        sections = re.findall(rf"[Tt]hread 0x0*{thread:x}\b.*\n((?:  .*\n)*)", text)
+        frames = sections[-1].splitlines(keepends=True) if sections else []
+        ours = [at for at, frame in enumerate(frames) if "subscriber/pools.py" in frame]
+        return "".join(reversed(frames[: ours[0]] if ours else frames))
+
+    def memory_bytes(self) -> int:
+        with suppress(psutil.Error):
+            return self._usage.memory_info().rss
+        return 0
+
+    def is_frozen(self) -> bool:
+        with suppress(psutil.Error):
+            return self._usage.status() == psutil.STATUS_STOPPED
+        return False
+
+    def close(self) -> None:
+        super().close()
+        self._dump.close()
+
+
+class ChildThread(Child):
+    """Shares its caller's process, so a blocked call can be left behind but not killed."""
+
+    killable = False
+
+    def __init__(self, plan: Plan, app: "Dispatcher") -> None:
+        super().__init__(plan)
+        self.pid = os.getpid()
+        self._thread = threading.Thread(target=self._run, args=[app], daemon=True)
+        self._thread.start()
+
+    def _run(self, app: "Dispatcher") -> None:
+        from .runner import Runner
+
+        pipe: Connection = self._their_end
+        with pipe:
+            try:
+                Runner(app, self.plan, pipe, self.board).run()
+            except Exception as error:
+                with suppress(OSError):
+                    pipe.send(("failed", explain(error)))
+
+    def kill(self) -> None:
+        self.killed = True
+        self.send("abort")
+        self._thread.join(1.0)
+
+    def ending(self) -> str | None:
+        return "ended" if self.killed or not self._thread.is_alive() else None

@@ -1,0 +1,118 @@
+"""One bounded run of a subscriber, for hosts that have only cron."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from ..errors import DispatcherError, Unavailable
+from ..store.operator import Operator
+from ..store.views import Status
+from ..units import Duration, seconds
+from .child import ChildThread
+from .keeper import Keeper
+
+if TYPE_CHECKING:
+    from ..app import Dispatcher
+
+LOOK_EVERY_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Drained:
+    """The counts are of the app's handlers during the run, overlapping runs' work included."""
+
+    succeeded: int = 0
+    failed: int = 0  # attempts
+    dead: int = 0
+    waiting: int = 0  # due, and left for the next run
+    seconds: float = 0.0
+
+
+def drain_in_process(
+    app: "Dispatcher", max_time: Duration, wait: bool, grace: Duration | None
+) -> Drained:
+    settings = (
+        app.settings if grace is None else replace(app.settings, grace=seconds(grace, "grace"))
+    )
+    keeper = Keeper(settings, launch=partial(ChildThread, app=app))
+    return Drain(keeper, seconds(max_time, "max_time"), wait).run()
+
+
+class Drain:
+    def __init__(
+        self,
+        keeper: Keeper,
+        max_time: float,
+        wait: bool,
+        on_progress: Callable[[Drained], None] = lambda progress: None,
+    ) -> None:
+        self._keeper, self._wait, self._on_progress = keeper, wait, on_progress
+        self._began = monotonic()
+        keeper.stop_at = self._began + max_time
+        keeper.before_serving = self._take_first_look
+        self._operator: Operator | None = None
+        self._first: Status | None = None
+        self._over = threading.Event()
+
+    def run(self) -> Drained:
+        watcher = threading.Thread(target=self._watch, name="dispatcher-drain", daemon=True)
+        watcher.start()
+        try:
+            self._keeper.run()
+            if not self._operator:
+                raise DispatcherError("The time was up before the app had loaded.")
+            return self._progress(self._look())
+        finally:
+            self._over.set()
+            watcher.join(1.0)
+            if self._operator:
+                self._operator.close()
+
+    def _take_first_look(self) -> None:
+        """Also makes a Redis that is down an error now, and not a silent minute."""
+        assert self._keeper.profile
+        self._operator = Operator(self._keeper.profile.settings)
+        self._first = self._look()
+
+    def _look(self) -> Status:
+        assert self._operator and self._keeper.profile
+        return self._operator.status(name for name, _ in self._keeper.profile.handlers)
+
+    def _watch(self) -> None:
+        keeper, last = self._keeper, None
+        while not self._over.wait(LOOK_EVERY_SECONDS * (5 if self._wait else 1)):
+            if not (self._first and keeper.ready and keeper.reconciler):
+                continue
+            caught_up = keeper.reconciler.caught_up
+            try:
+                status = self._look()
+            except Unavailable:
+                continue
+            self._on_progress(self._progress(status))
+            # A status isn't one snapshot, so it takes two that agree.
+            totals = [handler.totals for handler in status.handlers]
+            empty = caught_up and not self._has_work(status)
+            if empty and totals == last and not self._wait:
+                keeper.stop_at = min(keeper.stop_at, monotonic())
+            last = totals if empty else None
+
+    def _has_work(self, status: Status) -> bool:
+        names = {handler.name for handler in status.handlers}
+        # What a dead run still holds is about to come back.
+        holders = (s for s in status.subscribers if s.id == self._keeper.id or not s.connected)
+        return any(names & holder.running.keys() for holder in holders) or any(
+            handler.waiting > handler.behind_keys and not (handler.paused or handler.dropped)
+            for handler in status.handlers
+        )
+
+    def _progress(self, status: Status) -> Drained:
+        def gained(measure: str) -> int:
+            before = sum(h.totals[measure] for h in self._first.handlers) if self._first else 0
+            return sum(handler.totals[measure] for handler in status.handlers) - before
+
+        waiting = sum(handler.waiting for handler in status.handlers)
+        elapsed = monotonic() - self._began
+        return Drained(gained("succeeded"), gained("failed"), gained("dead"), waiting, elapsed)

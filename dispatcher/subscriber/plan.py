@@ -1,0 +1,45 @@
+"""What a keeper and its runners tell each other. A message is a tuple that starts with its kind."""
+
+import signal
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+from ..adoption import Adoption
+from ..errors import DispatcherError
+from ..settings import Settings
+
+# Makes a runner write its threads' stacks, even while a handler holds the GIL.
+DUMP_SIGNAL = signal.SIGUSR2
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A runner's orders."""
+
+    id: str
+    settings: Settings  # the subscriber's; the app's own say which Redis
+    only: tuple[str, ...]
+    alone: bool  # runs suspects one at a time, then ends
+    log_level: int
+    description: dict[str, Any]  # of its subscriber, for `status`
+
+    @property
+    def concurrency(self) -> int:
+        return 1 if self.alone else self.settings.concurrency
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What the keeper learns of the app without importing it."""
+
+    settings: Settings
+    handlers: list[tuple[str, float]]  # the name and timeout of each that is served
+    adoptions: list[Adoption]
+
+
+def explain(error: Exception) -> str:
+    """Why a runner couldn't start. Our own errors need no traceback."""
+    if isinstance(error, DispatcherError):
+        return str(error)
+    return "".join(traceback.format_exception(error)).rstrip()

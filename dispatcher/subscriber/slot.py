@@ -1,0 +1,152 @@
+"""One attempt, from the stored entry to its verdict. Threads and tasks share all but the call."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from inspect import isawaitable, iscoroutine
+from time import monotonic
+from typing import Any, TypeAlias
+
+from orjson import loads
+
+from ..errors import Reject
+from ..event import Event
+from ..store.claims import Verdict
+from . import verdicts
+from .board import WORK, Board
+from .served import Served
+
+# A handler, a ticket, its entry (for a batch, a list of both), and when it was asked for.
+Job: TypeAlias = tuple[Served, bytes, Any, float]
+Events: TypeAlias = Sequence[tuple[bytes, Event | None]]
+# Results that are certainly not awaitable.
+PLAIN_RESULTS = frozenset((type(None), bool, int, float, str, list, dict))
+NEVER_AWAITED = "The handler returned something that nothing awaits. Make it an `async def`."
+
+
+class Stale(Exception):
+    """The job goes back unstarted."""
+
+
+class NothingToRun(Exception):
+    """Every entry of the batch has its verdict already."""
+
+
+@dataclass
+class Desk:
+    """What the slots and the pump share."""
+
+    board: Board
+    nudge: Callable[[], None]
+    # A job older than this may belong to someone else by now. Negative once nothing may start.
+    stale_seconds: float
+    verdicts: deque[Verdict] = field(default_factory=deque)
+
+    def pass_verdict(self, served: Served, ticket: bytes, verdict: Verdict) -> None:
+        self.verdicts.append(verdict | {"handler": served.name, "ticket": ticket.decode()})
+
+    def give_back(self, job: Job) -> None:
+        served, ticket, entry, _ = job
+        for each, _ in entry if served.batched else [(ticket, entry)]:
+            self.pass_verdict(served, each, {"kind": "returned"})
+        served.runs.append(-1.0)
+
+
+class Slot:
+    def __init__(self, number: int, desk: Desk) -> None:
+        self.number, self._desk = number, desk
+        self._memory, self._times = desk.board.memory, desk.board.times
+        self._offset = Board.offset(number)
+        self._time_at = self._offset // 8
+        self.job: Job | None = None
+        self.started = 0.0
+        self._batch: list[tuple[bytes, Event]] = []
+        self.interrupted = False
+        self.overrun_stack: str | None = None  # set once the job has been told to stop
+        self.abandoned = False  # it wouldn't stop, so the runner won't wait for it
+
+    def begin(self, job: Job) -> Any:
+        """Returns the handler's argument."""
+        served, ticket, entry, asked_at = job
+        self.started = started = monotonic()
+        if started - asked_at > self._desk.stale_seconds:
+            raise Stale
+        self.job = job
+        WORK.pack_into(self._memory, self._offset, started, served.index, ticket)
+        return self._read_batch(served, entry) if served.batched else self._read(served, entry)
+
+    @staticmethod
+    def _read(served: Served, entry: bytes) -> Event:
+        try:
+            event: Event = Event(loads(entry), served.context)
+        except (ValueError, TypeError):
+            raise verdicts.Unreadable("the stored entry isn't an event") from None
+        if served.convert:
+            event.data = served.convert(event.data)
+        return event
+
+    def _read_batch(self, served: Served, entries: list[tuple[bytes, bytes]]) -> list[Event]:
+        self._batch = []
+        for ticket, entry in entries:
+            try:
+                self._batch.append((ticket, self._read(served, entry)))
+            except (verdicts.Unreadable, Reject) as error:
+                self._fail(served, [(ticket, None)], verdicts.failed(error, 1))
+        if not self._batch:
+            raise NothingToRun
+        return [event for _, event in self._batch]
+
+    def end(self, job: Job, argument: Any, result: object, error: BaseException | None) -> None:
+        self._times[self._time_at] = 0.0
+        served = job[0]
+        if (
+            error is None
+            and type(result) in PLAIN_RESULTS
+            and not (self.interrupted or served.batched or argument.emitted or argument._state)
+        ):
+            argument.emitted = None
+            served.succeeded.append(job[1])
+        elif isinstance(error, Stale):
+            return self._desk.give_back(job)
+        else:
+            events, self._batch = self._batch if served.batched else [(job[1], argument)], []
+            self._conclude(served, events, result, error)
+        served.runs.append(monotonic() - self.started)
+
+    def _conclude(
+        self, served: Served, events: Events, result: object, error: BaseException | None
+    ) -> None:
+        stack = self.overrun_stack
+        self.interrupted, self.overrun_stack, self.abandoned = False, None, False
+        if stack is not None:
+            # Even if it returned: it may have swallowed the interruption and skipped its work.
+            self._fail(
+                served, events, verdicts.timed_out(served.handler.timeout, stack, len(events))
+            )
+        elif error is None and isawaitable(result):
+            if iscoroutine(result):
+                result.close()
+            self._fail(served, events, verdicts.failed(Reject(NEVER_AWAITED), 1))
+        elif error is not None:
+            self._fail(served, events, verdicts.failed(error, len(events)))
+        else:
+            one_each = served.batched and isinstance(result, list) and len(result) == len(events)
+            for index, (ticket, event) in enumerate(events):
+                self._succeed(served, ticket, event, result[index] if one_each else result)  # type: ignore[index]
+        for _, event in events:
+            if event:
+                event.emitted = None
+
+    def _succeed(self, served: Served, ticket: bytes, event: Any, result: object) -> None:
+        if not (event.emitted or event._state):
+            return served.succeeded.append(ticket)
+        try:
+            verdict = verdicts.succeeded(event, result, served.context.max_event_size)
+        except Exception as error:
+            return self._fail(served, [(ticket, event)], verdicts.failed(error, 1))
+        self._desk.pass_verdict(served, ticket, verdict)
+
+    def _fail(self, served: Served, events: Events, verdict: Verdict) -> None:
+        for ticket, event in events:
+            self._desk.pass_verdict(served, ticket, verdict)
+            verdicts.report(served.name, event, verdict)
