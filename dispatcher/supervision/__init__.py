@@ -1,0 +1,1 @@
+"""Runs a project under supervisord: its private Redis, subscribers and dashboard."""
