@@ -3,18 +3,20 @@
 import math
 import time
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from typing import Any
 
 import redis
 
-from dispatcher.errors import ConfigError, Unavailable
-from dispatcher.paths import socket_path
+from dispatcher.errors import ConfigError
 from dispatcher.settings import Settings
+from dispatcher.store.endpoint import FAILURES, Endpoint
 
 from ..text import duration
 from .log import LONGEST_LINE
 
 LONGEST_SAMPLE_SECONDS = 600
+PATIENCE_SECONDS = 5
 # Redis keeps in its own memory, without limit, whatever a monitor hasn't read yet.
 FURTHEST_BEHIND_SECONDS = 1.0
 
@@ -36,25 +38,27 @@ def sample(
             if delay - least_delay > FURTHEST_BEHIND_SECONDS:
                 notify("Stopped early: commands come faster than they can be read.")
                 break
-    except redis.RedisError:
+    except FAILURES:
         notify("Stopped early: the connection to Redis was lost.")
     finally:
         connection.disconnect()
 
 
 def _monitoring(settings: Settings) -> Any:
-    if not settings.url:
-        raise ConfigError("Give --file for a saved log, or --url for a server to sample.")
-    url = f"unix://{socket_path(settings, 'redis')}" if settings.url == "private" else settings.url
-    connection: Any = redis.ConnectionPool.from_url(url).make_connection()
+    # Only watching, and a cache that evicts is just what people want to sample.
+    endpoint = Endpoint(replace(settings, allow_eviction=True))
+    connection: Any = None
     try:
+        connection = endpoint.connect(PATIENCE_SECONDS, PATIENCE_SECONDS)
         connection.send_command("MONITOR")
         connection.read_response()
-    except (redis.ResponseError, redis.AuthenticationError) as error:
-        connection.disconnect()
-        raise ConfigError(
-            f"Redis refused MONITOR: {error}. Give --url for a user that may run it."
-        ) from None
-    except redis.RedisError as error:
-        raise Unavailable(f"Can't reach Redis: {error}") from None
+    except FAILURES as error:
+        if connection:
+            connection.disconnect()
+            if isinstance(error, redis.ResponseError):
+                raise ConfigError(
+                    f"Redis at {endpoint.topology.label} refused MONITOR: {error}. "
+                    "Give --url for a user that may run it."
+                ) from None
+        raise endpoint.refusal(error) or endpoint.unavailable(error) from None
     return connection

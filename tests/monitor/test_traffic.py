@@ -71,6 +71,7 @@ def running():
         server = Server(port, Path(folder, "r.sock"))
         options = ["--port", str(port), "--bind", "127.0.0.1", "::1", "--save", ""]
         options += ["--unixsocket", server.socket, "--requirepass", PASSWORD]
+        options += ["--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"]  # like a cache
         with subprocess.Popen(["redis-server", *options], cwd=folder) as process:
             try:
                 wait_for(server.socket.exists)
@@ -353,7 +354,7 @@ def test_a_refusal_is_explained_without_the_password(server):
     for url, cause in (
         (server.url.replace("://", "://app"), "refused MONITOR"),
         (server.url.replace(PASSWORD, "SECRET-wrong"), "password"),
-        (f"unix://:{PASSWORD}@{server.socket.parent}/gone.sock", "reach Redis"),
+        (f"unix://:{PASSWORD}@{server.socket.parent}/gone.sock", "is unavailable"),
     ):
         result = run("--url", url)
         assert result.exit_code == 1 and cause in result.stderr and "SECRET" not in result.output
