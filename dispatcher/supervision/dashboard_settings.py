@@ -1,15 +1,15 @@
-"""The ``[dashboard]`` table, which both ``dispatcher up`` and ``dispatcher dashboard`` read."""
-
-from __future__ import annotations
+"""The [dashboard] table, which both `dispatcher up` and `dispatcher dashboard` read."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
+
+from ..settings import Flag, OptionalText, Text, Texts, whole_number
 
 
 @dataclass(frozen=True)
 class DashboardSettings:
-    enabled: bool = True
-    """Whether ``dispatcher up`` starts the dashboard, given the ``web`` extra."""
-    host: str = "127.0.0.1"
-    port: int = 8787
-    password: str | None = field(default=None, repr=False)
-    allowed_hosts: tuple[str, ...] = ()
+    enabled: Flag = True  # whether `up` starts it, given the `web` extra
+    host: Text = "127.0.0.1"
+    port: Annotated[int, whole_number(1, 65535)] = 8787
+    password: OptionalText = field(default=None, repr=False)
+    allowed_hosts: Texts = ()
