@@ -1,6 +1,9 @@
 """Text for people: figures that read at a glance, and users' text that stays text."""
 
 import math
+import shlex
+import time
+from collections.abc import Sequence
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
@@ -73,3 +76,37 @@ def size(size_bytes: float) -> str:
             return f"{number(size_bytes)} {unit}"
         size_bytes /= 1024
     return f"{number(size_bytes)} TB"
+
+
+def rate(per_second: float) -> str:
+    """Such as "14/s", "3/min" or "0.5/h"."""
+    if per_second >= 0.995 or not per_second:
+        return f"{number(per_second)}/s"
+    return (
+        f"{number(per_second * 60)}/min"
+        if per_second >= 1 / 60
+        else f"{number(per_second * 3600)}/h"
+    )
+
+
+def moment(at: float, pattern: str = "%Y-%m-%d %H:%M %Z") -> str:
+    """In this host's time zone."""
+    return time.strftime(pattern, time.localtime(at))
+
+
+def relative(at: float, now: float) -> str:
+    """Such as "4 min 10 s ago" or "in 42 s"."""
+    if not (seconds := round(at - now)):
+        return "just now" if at <= now else "now"
+    return f"in {duration(seconds)}" if seconds > 0 else f"{duration(-seconds)} ago"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """Such as "a", "a and b" or "a, b, c and 4 more"."""
+    shown = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else names
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def command(*words: str) -> str:
+    """A command line that is safe to paste into a shell."""
+    return shlex.join(["dispatcher", *map(printable, words)])

@@ -1,0 +1,322 @@
+"""The reasons why a handler falls behind. Each function returns a finding if its reason applies."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from dispatcher.store.operator import INBOX
+from dispatcher.store.views import Delivery, Handler, Period, Subscriber
+from dispatcher.units import Rate
+
+from . import trends
+from .text import command, count, duration, listed, moment, number, printable, rate, relative
+from .trends import DAY, MINUTE
+
+BEHIND_SECONDS = 1.0
+SILENT_SECONDS = 8.0
+
+
+@dataclass(frozen=True)
+class Evidence:
+    handler: Handler
+    subscribers: list[Subscriber]  # the connected ones that serve it
+    now: float
+    periods: list[Period]
+    rates: trends.Rates
+    newest_dead: Delivery | None = None
+
+    @property
+    def behind(self) -> bool:
+        return self.handler.lag_seconds > min(BEHIND_SECONDS, self.handler.max_lag_seconds)
+
+    @property
+    def at_work(self) -> bool:
+        return bool(self.subscribers) and not self.handler.paused
+
+    @property
+    def slots(self) -> int:
+        return sum(each.concurrency for each in self.subscribers)
+
+    def last(self, seconds: float) -> Period:
+        """Those periods that reach into the last `seconds`, as one."""
+        recent = [each for each in self.periods if each.start + each.seconds > self.now - seconds]
+        start = recent[0].start if recent else self.now
+        return trends.merge(recent, start, max(round(self.now - start), 1))
+
+    @cached_property
+    def slowdown(self) -> trends.Slowdown | None:
+        return trends.slowdown(self.periods, {each.release for each in self.subscribers})
+
+    @cached_property
+    def surge(self) -> tuple[Period, float] | None:
+        """The time in which this backlog arrived and the week's rate before, if that was lower."""
+        lately = self.last(self.handler.lag_seconds + MINUTE)
+        before = [each for each in self.periods if -7 * DAY <= each.start - lately.start < 0]
+        if not (arrived := sum(each.arrived for each in before)):
+            return None
+        usual = arrived / (lately.start - before[0].start)
+        return (lately, usual) if lately.arrived / lately.seconds >= 2 * usual else None
+
+
+@dataclass(frozen=True)
+class Finding:
+    sentences: list[str]
+    next_command: str
+
+
+Cause = Callable[[Evidence], Finding | None]
+
+
+def find(evidence: Evidence) -> list[tuple[str, Finding]]:
+    """Each cause that applies, by name. The one that explains most comes first."""
+
+    def applying(*causes: Cause) -> list[tuple[str, Finding]]:
+        return [(cause.__name__, found) for cause in causes if (found := cause(evidence))]
+
+    handler = evidence.handler
+    if handler.name == INBOX or handler.dropped:
+        return applying(dropped, dead_letters)
+    stopped = applying(paused, no_subscriber, silent)
+    errors = applying(blocked_keys, failing) or applying(dead_letters)
+    if stopped or not evidence.behind or not evidence.at_work:
+        return stopped + errors
+    recent = evidence.last(5 * MINUTE)
+    errors_explain_it = (
+        (handler.blocked_keys and handler.behind_keys * 2 >= handler.waiting)
+        or handler.retrying > handler.waiting - handler.behind_keys
+        or recent.failed * 4 > recent.succeeded
+    )
+    if errors and errors_explain_it:
+        return errors + applying(throttled, crowded)
+    if not handler.waiting:
+        return applying(long_running) + errors
+    changes = applying(slower, more_arrivals)
+    if evidence.slowdown and evidence.surge:
+        lately, usual = evidence.surge
+        changes = changes[
+            :: -1 if lately.arrived / lately.seconds / usual > evidence.slowdown.factor else 1
+        ]
+    limits = (applying(crowded, throttled, long_running, ordered))[:1]
+    # At a fixed pace, or with no slots to run in, the handler's own speed is beside the point.
+    limit_first = limits and (limits[0][0] == "crowded" or _paced(evidence))
+    return ((limits + changes if limit_first else changes + limits) or applying(capacity)) + errors
+
+
+def dropped(evidence: Evidence) -> Finding | None:
+    if not evidence.handler.dropped:
+        return None
+    name = evidence.handler.name
+    sentences = [
+        "It was dropped from its app, so it receives no new events and nothing runs it.",
+        f'If it was renamed, give the new handler previous_names=["{name.partition(".")[2]}"].',
+        "If it is gone for good, retire it, which deletes what it still holds.",
+    ]
+    return Finding(sentences, command("retire", name))
+
+
+def paused(evidence: Evidence) -> Finding | None:
+    if not evidence.handler.paused:
+        return None
+    sentence = "It is paused: events still arrive, and none starts until it is resumed."
+    return Finding([sentence], command("resume", evidence.handler.name))
+
+
+def no_subscriber(evidence: Evidence) -> Finding | None:
+    if evidence.subscribers:
+        return None
+    sentences = ["No subscriber serves it."]
+    if ran := [each for each in evidence.periods if each.releases]:
+        ended = ran[-1].start + ran[-1].seconds
+        when = (
+            "within the last minute"
+            if ended > evidence.now
+            else f"about {relative(ended, evidence.now)}"
+        )
+        sentences.append(f"It last ran {when}.")
+    sentences.append("Start one, or check that --only and [pools] don't leave it out.")
+    return Finding(sentences, command("up"))
+
+
+def silent(evidence: Evidence) -> Finding | None:
+    quiet = min((each.silent_seconds for each in evidence.subscribers), default=0)
+    if quiet < SILENT_SECONDS:
+        return None
+    hosts = listed(sorted({each.host for each in evidence.subscribers}))
+    sentence = (
+        f"Its subscribers on {hosts} have been silent for {duration(quiet)}: frozen or cut off."
+    )
+    return Finding([sentence], command("watchdog"))
+
+
+def blocked_keys(evidence: Evidence) -> Finding | None:
+    handler = evidence.handler
+    if not handler.blocked_keys:
+        return None
+    sentences = [
+        f"It is ordered, and a dead letter blocks {count(handler.blocked_keys, 'key')}; "
+        f"{count(handler.behind_keys, 'event')} can't start until an earlier one has gone.",
+        *_newest_dead(evidence),
+        "Retrying or deleting a dead letter frees its key.",
+    ]
+    return Finding(sentences, command("dead", "list", handler.name))
+
+
+def failing(evidence: Evidence) -> Finding | None:
+    handler, recent = evidence.handler, evidence.last(5 * MINUTE)
+    last = handler.last_failure
+    often = (
+        recent.failed >= 3
+        and recent.failed * 4 > recent.succeeded
+        and handler.waiting + handler.dead
+    )
+    if not last or not (handler.retrying or often):
+        return None
+    attempts = count(recent.failed + recent.succeeded, "attempt")
+    sentences = [
+        f"It is failing: {recent.failed:,} of {attempts} in the last 5 min."
+        if recent.failed
+        else f"It failed on {count(handler.retrying, 'event')}, which it will retry.",
+        f"The last error, {relative(last.at, evidence.now)}: {printable(last.error, 200)}",
+    ]
+    if handler.dead:
+        sentences.append(f"It has {count(handler.dead, 'dead letter')}.")
+    if handler.retrying or not handler.dead:
+        return Finding(sentences, command("peek", handler.name, "--in", "retrying"))
+    return Finding(sentences, command("dead", "list", handler.name))
+
+
+def dead_letters(evidence: Evidence) -> Finding | None:
+    handler = evidence.handler
+    if not handler.dead:
+        return None
+    sentence = f"It gave up on {count(handler.dead, 'event')}, kept as dead letters."
+    if handler.name == INBOX:
+        sentence = f"The inbox refused {count(handler.dead, 'entry', 'entries')} as invalid."
+    return Finding([sentence, *_newest_dead(evidence)], command("dead", "list", handler.name))
+
+
+def _newest_dead(evidence: Evidence) -> list[str]:
+    if not (letter := evidence.newest_dead):
+        return []
+    key = f" (key {printable(letter.key, 60)})" if letter.key else ""
+    when = relative(letter.at or evidence.now, evidence.now)
+    return [f"The newest{key} died {when}: {printable(letter.error or '', 200)}"]
+
+
+def _paced(evidence: Evidence) -> bool:
+    """Whether its rate holds it back more than its slots do."""
+    handler = evidence.handler
+    slots = min(evidence.slots, handler.max_running or evidence.slots)
+    run = trends.mean_run_seconds(evidence.last(5 * MINUTE)) or 0
+    if not handler.rate or handler.running >= slots:
+        return False
+    return run / slots < Rate(handler.rate).interval_seconds()
+
+
+def throttled(evidence: Evidence) -> Finding | None:
+    handler = evidence.handler
+    if _paced(evidence):
+        limit, option = f"a rate of {handler.rate}", ("--rate", "RATE")
+    elif handler.max_running and handler.max_running < evidence.slots:
+        limit, option = f"{handler.max_running:,} running at once", ("--max-running", "N")
+    else:
+        return None
+    if not (until := handler.limited_until):
+        sentences = [f"It is throttled to {limit}, as its code declares."]
+        return Finding(sentences, command("limit", handler.name, *option, "--for", "1h"))
+    ends = "has no end" if until == float("inf") else f"ends {relative(until, evidence.now)}"
+    sentences = [f"It is throttled to {limit}.", f"A limit set with `dispatcher limit` {ends}."]
+    return Finding(sentences, command("limit", handler.name, "--clear"))
+
+
+def crowded(evidence: Evidence) -> Finding | None:
+    # Quick events are claimed by the hundred, but a subscriber runs no more than it has slots.
+    used: Counter[str] = Counter()
+    for each in evidence.subscribers:
+        used.update({name: min(held, each.concurrency) for name, held in each.running.items()})
+    own = used.pop(evidence.handler.name, 0)
+    if not used or own + used.total() < evidence.slots or own * 3 > evidence.slots:
+        return None
+    if own >= (evidence.handler.max_running or evidence.slots):
+        return None
+    ((other, taken),) = used.most_common(1)
+    sentences = [
+        f"Other handlers take its slots: {other} holds {taken:,} of {evidence.slots:,}, "
+        f"and this one {own or 'none'}.",
+        f"Limit {other}, give either a pool of its own, or add subscribers.",
+    ]
+    half = str(max(taken // 2, 1))
+    if taken == 1:
+        return Finding(sentences, command("stacks", other))
+    return Finding(sentences, command("limit", other, "--max-running", half, "--for", "1h"))
+
+
+def long_running(evidence: Evidence) -> Finding | None:
+    handler = evidence.handler
+    if not handler.running or (handler.waiting and evidence.rates.finished):
+        return None
+    sentence = f"It is still at work on {count(handler.running, 'event')}"
+    if not evidence.rates.finished:
+        sentence += f", and has finished none in the last {duration(evidence.rates.seconds // MINUTE * MINUTE)}"
+    return Finding([f"{sentence}."], command("stacks", handler.name))
+
+
+def ordered(evidence: Evidence) -> Finding | None:
+    handler = evidence.handler
+    if handler.behind_keys < 0.9 * handler.waiting or handler.running >= evidence.slots:
+        return None
+    sentences = [
+        f"It is ordered, and {handler.behind_keys:,} of them wait for an earlier event with their key.",
+        "One key's events run one at a time, so more subscribers won't help.",
+    ]
+    return Finding(sentences, command("peek", handler.name))
+
+
+def slower(evidence: Evidence) -> Finding | None:
+    if not evidence.slowdown:
+        return None
+    return Finding(describe_slowdown(evidence), command("stacks", evidence.handler.name))
+
+
+def describe_slowdown(evidence: Evidence) -> list[str]:
+    if not (change := evidence.slowdown):
+        return []
+    times = f"It has been {number(change.factor)} times slower since"
+    after, before = duration(change.after_seconds), duration(change.before_seconds)
+    if change.release:
+        earlier = f"in release {change.earlier_release}" if change.earlier_release else "before"
+        return [
+            f"{times} release {change.release}, which first ran it on {moment(change.since)}.",
+            f"A run takes {after} now, and took {before} {earlier}.",
+        ]
+    return [
+        f"{times} {moment(change.since)}: a run takes {after} now, and took {before} before.",
+        "No new release started then, so look at what it calls and at its data."
+        if change.earlier_release
+        else "Set DISPATCHER_RELEASE at each deploy, and the release will be named here.",
+    ]
+
+
+def more_arrivals(evidence: Evidence) -> Finding | None:
+    if not evidence.surge:
+        return None
+    lately, usual = evidence.surge
+    sentence = (
+        f"More events arrived than usual: {lately.arrived:,} in the last {duration(lately.seconds)}, "
+        f"or {rate(lately.arrived / lately.seconds)}, against {rate(usual)} before."
+    )
+    return Finding([sentence], command("peek", evidence.handler.name))
+
+
+def capacity(evidence: Evidence) -> Finding:
+    lately = evidence.last(evidence.handler.lag_seconds)
+    run = trends.mean_run_seconds(evidence.last(5 * MINUTE))
+    slots = f"{count(evidence.slots, 'slot')} on {count(len(evidence.subscribers), 'subscriber')}"
+    sentences = [
+        f"More events arrived than it could handle: {lately.arrived:,} since "
+        f"{moment(lately.start)}, and it finished {lately.succeeded + lately.dead:,}.",
+        f"It has {slots}" + (f", and a run takes {duration(run)}." if run else "."),
+        "Add subscribers, raise their concurrency, or make it quicker.",
+    ]
+    return Finding(sentences, command("stacks", evidence.handler.name))

@@ -1,0 +1,162 @@
+"""What is wrong now. `check`, alerts and the dashboard all ask here."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from dispatcher.errors import ConfigError, DispatcherError, suggestion
+from dispatcher.settings import OptionalText, Settings, Texts, whole_number
+from dispatcher.store.operator import INBOX, UNROUTED, Operator
+from dispatcher.store.spool import Spool
+from dispatcher.store.views import Handler, Server, Status
+
+from .text import command, count, duration, printable, size
+
+# In the order in which they are reported: causes before their effects.
+KINDS = (
+    *("redis", "memory", "undeclared", "unserved", "dropped", "lag"),
+    *("backlog", "dead", "unrouted", "inbox", "spool", "reload"),
+)
+# A figure has to fall this far below its limit to clear, so that one near the limit doesn't flap.
+CLEARS_AT = 0.9
+
+
+@dataclass(frozen=True)
+class AlertSettings:
+    """The [alerts] table."""
+
+    command: OptionalText = field(default=None, repr=False)
+    webhook: OptionalText = field(default=None, repr=False)
+    max_backlog: Annotated[int, whole_number(1, 10**15)] = 100_000
+    max_memory_percent: Annotated[int, whole_number(1, 100)] = 80
+    ignore: Texts = ()
+
+    def __post_init__(self) -> None:
+        for kind in self.ignore:
+            if kind not in KINDS:
+                raise ConfigError(
+                    f"[alerts] ignore: {kind!r} isn't a condition. {suggestion(kind, KINDS)}"
+                )
+
+    @classmethod
+    def of(cls, settings: Settings) -> "AlertSettings":
+        return settings.section("alerts", cls)
+
+
+@dataclass(frozen=True)
+class Condition:
+    kind: str  # one of KINDS
+    subject: str  # a handler or a host, or "" for the whole store
+    critical: bool
+    message: str  # one printable sentence
+    next_command: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.subject}".strip()
+
+
+def current(
+    operator: Operator, limits: AlertSettings, active: Collection[str] = ()
+) -> list[Condition]:
+    """Asks Redis. One that doesn't answer is the only condition, of the kind "redis"."""
+    try:
+        status, server = operator.status(), operator.server()
+    except DispatcherError as error:
+        return [Condition("redis", "", True, printable(str(error)), command("doctor"))]
+    return conditions(status, server, limits, spool_size(operator.settings), active)
+
+
+def spool_size(settings: Settings) -> tuple[int, int] | None:
+    """Events that wait in this host's spool, and those refused. None if it can't be read."""
+    try:
+        return spool.size() if (spool := Spool.of(settings)) else (0, 0)
+    except (DispatcherError, OSError):
+        return None
+
+
+def conditions(
+    status: Status,
+    server: Server,
+    limits: AlertSettings,
+    spool: tuple[int, int] | None = (0, 0),
+    active: Collection[str] = (),
+) -> list[Condition]:
+    """Worst first. `active` holds the keys of those that held at the last look."""
+    found = [*_of_server(server, limits, active), *_of_store(status), *_of_spool(spool)]
+    for handler in status.handlers:
+        found += _of_handler(handler, limits, active)
+    kept = {each.key: each for each in found if each.kind not in limits.ignore}
+    return sorted(kept.values(), key=lambda each: (not each.critical, KINDS.index(each.kind)))
+
+
+def _over(value: float, limit: float, was_over: bool) -> bool:
+    return value > limit * (CLEARS_AT if was_over else 1)
+
+
+def _of_server(
+    server: Server, limits: AlertSettings, active: Collection[str]
+) -> Iterator[Condition]:
+    percent = 100 * server.used_memory / server.max_memory if server.max_memory else 0
+    if _over(percent, limits.max_memory_percent, "memory" in active):
+        used = f"{size(server.used_memory)} of {size(server.max_memory)}"
+        message = f"Redis is {percent:.0f}% full ({used}), and refuses new events when full."
+        yield Condition("memory", "", percent >= 95, message, command("status"))
+
+
+def _of_store(status: Status) -> Iterator[Condition]:
+    if not status.handlers:
+        message = "No handler is declared in this namespace."
+        yield Condition("undeclared", "", False, message, command("declare"))
+    if status.unrouted:
+        message = f"No handler matches {count(status.unrouted, 'event')}."
+        yield Condition("unrouted", "", False, message, command("peek", UNROUTED))
+    if status.inbox and not any(each.connected for each in status.subscribers):
+        message = f"The inbox holds {count(status.inbox, 'entry', 'entries')}, and no subscriber reads it."
+        yield Condition("inbox", "", False, message, command("up"))
+    for each in status.subscribers:
+        if each.reload_error:
+            host, error = printable(each.host), printable(each.reload_error, 200)
+            message = f"A reload failed on {host}, which still runs the old code: {error}"
+            yield Condition("reload", host, False, message, command("reload"))
+
+
+def _of_spool(spool: tuple[int, int] | None) -> Iterator[Condition]:
+    if spool is None:
+        yield Condition("spool", "", False, "This host's spool can't be read.", command("doctor"))
+    elif any(spool):
+        message = f"This host's spool holds {count(sum(spool), 'event')} that Redis hasn't taken."
+        yield Condition("spool", "", False, message, command("doctor"))
+
+
+def _of_handler(
+    handler: Handler, limits: AlertSettings, active: Collection[str]
+) -> Iterator[Condition]:
+    name, why = printable(handler.name), command("why", handler.name)
+    waiting = f"{count(handler.waiting, 'event')} waiting"
+    if handler.dead:
+        message = f"{name} has {count(handler.dead, 'dead letter')}"
+        message += (
+            f", blocking {count(handler.blocked_keys, 'key')}." if handler.blocked_keys else "."
+        )
+        yield Condition("dead", name, False, message, command("dead", "list", handler.name))
+    if handler.name == INBOX:
+        return
+    if handler.dropped:
+        left = handler.waiting + handler.running + handler.delayed
+        message = f"{name} was dropped from its app and receives nothing"
+        message += f", with {count(left, 'event')} left." if left else "."
+        yield Condition("dropped", name, bool(left), message, why)
+        return
+    if not handler.subscribers:
+        message = f"No subscriber serves {name}" + (
+            f", with {waiting}." if handler.waiting else "."
+        )
+        yield Condition("unserved", name, bool(handler.waiting), message, why)
+    if _over(handler.lag_seconds, handler.max_lag_seconds, f"lag {name}" in active):
+        lag, most = duration(handler.lag_seconds), duration(handler.max_lag_seconds)
+        state = "is paused and" if handler.paused else "is"
+        yield Condition("lag", name, True, f"{name} {state} {lag} behind (max_lag is {most}).", why)
+    if _over(handler.waiting, limits.max_backlog, f"backlog {name}" in active):
+        message = f"{name} has {waiting} (max_backlog is {limits.max_backlog:,})."
+        yield Condition("backlog", name, False, message, why)

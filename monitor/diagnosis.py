@@ -1,0 +1,100 @@
+"""Why a handler is behind, in a few plain sentences."""
+
+import math
+from dataclasses import dataclass
+
+from dispatcher.errors import ConfigError
+from dispatcher.store.operator import INBOX, Operator
+from dispatcher.store.views import Status
+
+from . import causes, trends
+from .causes import Evidence
+from .text import count, duration, printable, rate
+
+# Waiting for these reasons is ordinary work, as long as the lag is within `max_lag`.
+ORDINARY = ("throttled", "crowded", "ordered", "long_running", "more_arrivals", "capacity")
+MOST_FINDINGS = 3
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`cause` is "ok", or the name of a function in `causes`. The sentences are printable."""
+
+    handler: str
+    cause: str
+    ok: bool
+    sentences: list[str]
+    next_command: str | None
+
+
+def diagnose(
+    operator: Operator, status: Status, name: str, earlier: Status | None = None
+) -> Diagnosis:
+    """`status` must include the handler. An `earlier` one sharpens the rates of a new backlog."""
+    handler = next((each for each in status.handlers if each.name == name), None)
+    if not handler:
+        raise ConfigError(f"There is no handler {name!r}.")
+    own = Status(status.now, [handler], status.subscribers, 0, 0, {})
+    letters = operator.deliveries(name, "dead", newest_first=True)
+    return explain(
+        Evidence(
+            handler=handler,
+            subscribers=[s for s in status.subscribers if s.connected and name in s.handlers],
+            now=status.now,
+            periods=trends.whole_history(operator, name, status.now),
+            rates=trends.current_rates(operator, own, earlier)[name],
+            newest_dead=next(letters, None) if handler.dead else None,
+        )
+    )
+
+
+def explain(evidence: Evidence) -> Diagnosis:
+    handler, findings = evidence.handler, causes.find(evidence)[:MOST_FINDINGS]
+    if not findings:
+        return Diagnosis(handler.name, "ok", True, _all_is_well(evidence), None)
+    in_time = handler.lag_seconds <= handler.max_lag_seconds
+    ok = in_time and all(cause in ORDINARY for cause, _ in findings)
+    sentences = [] if handler.name == INBOX else [_state(evidence, ok)]
+    sentences += [sentence for _, finding in findings for sentence in finding.sentences]
+    if evidence.behind and handler.waiting and evidence.at_work and evidence.rates.finished:
+        sentences.append(_outlook(evidence))
+    cause, finding = findings[0]
+    return Diagnosis(handler.name, cause, ok, list(map(printable, sentences)), finding.next_command)
+
+
+def _state(evidence: Evidence, ok: bool) -> str:
+    handler = evidence.handler
+    counts = {"waiting": handler.waiting, "running": handler.running, "to retry": handler.retrying}
+    held = ", ".join(f"{number:,} {place}" for place, number in counts.items() if number)
+    if not evidence.behind:
+        return f"{handler.name} has {held or 'nothing waiting'}."
+    allowed = f", which is within its max_lag of {duration(handler.max_lag_seconds)}" if ok else ""
+    return f"{handler.name} is {duration(handler.lag_seconds)} behind ({held}){allowed}."
+
+
+def _outlook(evidence: Evidence) -> str:
+    rates = evidence.rates
+    arriving = f"{rate(rates.arrived)} arrive" if rates.arrived else "none arrive"
+    left = trends.time_to_drain(evidence.handler, rates)
+    end = "it isn't catching up" if math.isinf(left) else f"it catches up in about {duration(left)}"
+    return f"It finishes {rate(rates.finished)} and {arriving}, so {end}."
+
+
+def _all_is_well(evidence: Evidence) -> list[str]:
+    handler, hour = evidence.handler, evidence.last(trends.HOUR)
+    served = count(handler.subscribers, "subscriber")
+    waiting = f"a lag of {duration(handler.lag_seconds)}" if handler.waiting else "nothing waiting"
+    sentences = [f"Nothing is wrong with {handler.name}.", f"It has {served} and {waiting}."]
+    if hour.succeeded and (mean := trends.mean_run_seconds(hour)):
+        done = count(hour.succeeded, "event")
+        sentences.append(f"In the last hour it handled {done}, at {duration(mean)} a run.")
+    elif not hour.arrived:
+        topics = f" It listens to {', '.join(handler.topics)}." if not handler.schedule else ""
+        sentences.append(f"No event has reached it in the last hour.{topics}")
+    if handler.delayed > handler.retrying:
+        sentences.append(
+            f"It holds {count(handler.delayed - handler.retrying, 'event')} for later."
+        )
+    if evidence.slowdown:
+        sentences += [*causes.describe_slowdown(evidence), "So far it keeps up."]
+    return list(map(printable, sentences))

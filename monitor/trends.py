@@ -1,0 +1,218 @@
+"""What a handler's history shows: percentiles, rates, time to drain, and when it slowed down."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dispatcher.store.operator import Operator
+from dispatcher.store.views import Handler, Period, Status
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+MINUTES_KEPT, HOURS_KEPT = 2 * DAY, 90 * DAY
+# Fewer runs than this say little about speed.
+ENOUGH_RUNS = 10
+SLOWER = 2.0
+
+
+def percentile(histogram: Mapping[float, int], fraction: float) -> float | None:
+    """Within about 12%, which is half a bucket. None if the histogram is empty."""
+    left = fraction * sum(histogram.values())
+    for value in sorted(histogram):
+        if (left := left - histogram[value]) <= 0:
+            return value
+    return None
+
+
+def merge(periods: Sequence[Period], start: float, seconds: int) -> Period:
+    """Several periods, oldest first, as one."""
+    run_seconds: Counter[float] = Counter()
+    wait_seconds: Counter[float] = Counter()
+    releases: dict[str, tuple[int, float]] = {}
+    for period in periods:
+        run_seconds.update(period.run_seconds)
+        wait_seconds.update(period.wait_seconds)
+        for release, (runs, busy) in period.releases.items():
+            runs_so_far, busy_so_far = releases.get(release, (0, 0.0))
+            releases[release] = runs_so_far + runs, busy_so_far + busy
+    return Period(
+        start=start,
+        seconds=seconds,
+        arrived=sum(each.arrived for each in periods),
+        succeeded=sum(each.succeeded for each in periods),
+        failed=sum(each.failed for each in periods),
+        dead=sum(each.dead for each in periods),
+        expired=sum(each.expired for each in periods),
+        backlog=next((each.backlog for each in periods[::-1] if each.backlog is not None), None),
+        lag_seconds=max(
+            (p.lag_seconds for p in periods if p.lag_seconds is not None), default=None
+        ),
+        run_seconds=dict(run_seconds),
+        wait_seconds=dict(wait_seconds),
+        releases=releases,
+    )
+
+
+def resample(periods: Iterable[Period], step: int, offset: int = 0) -> list[Period]:
+    """Into periods of `step` seconds, on a clock `offset` seconds ahead of UTC. Gaps stay gaps."""
+    steps: dict[float, list[Period]] = {}
+    for period in periods:
+        steps.setdefault(period.start - (period.start + offset) % step, []).append(period)
+    return [merge(members, start, step) for start, members in steps.items()]
+
+
+def mean_run_seconds(period: Period) -> float | None:
+    runs = sum(runs for runs, _ in period.releases.values())
+    return sum(busy for _, busy in period.releases.values()) / runs if runs else None
+
+
+def whole_history(operator: Operator, name: str, now: float) -> list[Period]:
+    """All that is kept: by hour, and by minute for the last day."""
+    seam = (now - DAY) // HOUR * HOUR
+    hours = operator.history(name, now - HOURS_KEPT, by_hour=True)
+    return [each for each in hours if each.start < seam] + operator.history(name, seam)
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Per second, over the last `seconds`."""
+
+    seconds: float
+    arrived: float
+    succeeded: float
+    failed: float  # attempts
+    finished: float  # succeeded, dead or expired
+
+
+def rates(periods: Sequence[Period], now: float, minutes: int = 1) -> Rates:
+    """Over that many whole minutes and the one under way."""
+    start = now // MINUTE * MINUTE - minutes * MINUTE
+    total = merge([each for each in periods if each.start >= start], start, 0)
+    return _rates(vars(total), now - start)
+
+
+def _rates(counts: Mapping[str, int], seconds: float) -> Rates:
+    finished = counts["succeeded"] + counts["dead"] + counts["expired"]
+    each = (counts["arrived"], counts["succeeded"], counts["failed"], finished)
+    return Rates(seconds, *(max(count, 0) / seconds for count in each))
+
+
+def current_rates(
+    operator: Operator, status: Status, earlier: Status | None = None
+) -> dict[str, Rates]:
+    """Each handler's rates: since `earlier` if enough has happened since, else from its history."""
+    before = {handler.name: handler.totals for handler in earlier.handlers} if earlier else {}
+    found = {}
+    for handler in status.handlers:
+        if earlier and (totals := before.get(handler.name)) and status.now > earlier.now:
+            change = {name: count - totals[name] for name, count in handler.totals.items()}
+            if change["succeeded"] + change["failed"] >= ENOUGH_RUNS:
+                found[handler.name] = _rates(change, status.now - earlier.now)
+                continue
+        # A slow handler that has long been behind needs a longer look.
+        minutes = 10 if handler.lag_seconds > 10 * MINUTE else 1
+        periods = operator.history(handler.name, status.now - minutes * MINUTE)
+        recent = rates(periods, status.now)
+        enough = recent.finished * recent.seconds >= ENOUGH_RUNS
+        found[handler.name] = recent if enough else rates(periods, status.now, minutes)
+    return found
+
+
+def has_new_backlog(handler: Handler) -> bool:
+    """Whether history by the minute is too coarse to give its rates."""
+    at_work = handler.waiting and handler.subscribers and not handler.paused
+    return bool(at_work) and 0.5 < handler.lag_seconds < 2 * MINUTE
+
+
+def time_to_drain(handler: Handler, recent: Rates) -> float:
+    """Seconds until nothing waits, at these rates. Infinite if the backlog isn't shrinking."""
+    if not handler.waiting:
+        return 0.0
+    gain = recent.finished - recent.arrived
+    return handler.waiting / gain if gain > 0 and not handler.paused else math.inf
+
+
+@dataclass
+class Stint:
+    """An unbroken time in which one release ran a handler. `release` is "" if it had no name."""
+
+    release: str
+    samples: list[tuple[float, int, float]] = field(default_factory=list)  # start, runs, seconds
+
+    @property
+    def start(self) -> float:
+        return self.samples[0][0]
+
+
+def release_changes(periods: Iterable[Period], serving: Collection[str | None] = ()) -> list[Stint]:
+    """Oldest first. `serving` are today's releases, which settles a tie within the last period."""
+    stints: list[Stint] = []
+    latest: dict[str, tuple[Stint, int]] = {}
+    for place, period in enumerate(each for each in periods if each.releases):
+        for release, (runs, busy) in period.releases.items():
+            stint, last_place = latest.get(release, (None, 0))
+            # During a rolling deploy either release may miss a period or two.
+            if stint is None or place - last_place > 3:
+                stints.append(stint := Stint(release))
+            stint.samples.append((period.start, runs, busy))
+            latest[release] = stint, place
+    return sorted(stints, key=lambda s: (s.samples[-1][0], (s.release or None) in serving, s.start))
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    since: float
+    release: str | None  # None if it didn't begin with a named release
+    earlier_release: str  # what ran just before; "" if it had no name
+    before_seconds: float  # a run's mean
+    after_seconds: float
+
+    @property
+    def factor(self) -> float:
+        return self.after_seconds / self.before_seconds
+
+
+def slowdown(periods: Iterable[Period], serving: Collection[str | None] = ()) -> Slowdown | None:
+    """The point since which runs have taken at least twice as long, if there is one."""
+    owned = [
+        (stint, sample)
+        for stint in release_changes(periods, serving)
+        for sample in stint.samples
+        if sample[1] and sample[2]
+    ]
+    samples = [sample for _, sample in owned]
+    if not (present := _mean_of_last(samples, 5)):
+        return None
+    # Going back in time, evidence grows while runs are about as slow as now, then shrinks.
+    evidence, most, at = 0.0, 0.0, 0
+    for place, (_, runs, busy) in reversed(list(enumerate(samples))):
+        slowness = math.log(busy / runs / present * math.sqrt(SLOWER))
+        evidence += min(runs, ENOUGH_RUNS) * max(-0.5, min(slowness, 0.5))
+        if evidence > most:
+            most, at = evidence, place
+        elif evidence < -most - 50 * ENOUGH_RUNS:
+            break
+    if not at:
+        return None
+    stint, sample = owned[at]
+    # A release's first few periods may be quick by chance.
+    began_with_it = (into := stint.samples.index(sample)) <= min(2, len(stint.samples) // 10)
+    at -= into if began_with_it else 0
+    before = _mean_of_last(samples[:at], 100)
+    after = _mean_of_last(samples[at:], 5)
+    if not before or not after or after < before * SLOWER:
+        return None
+    release = stint.release if began_with_it and stint.release else None
+    return Slowdown(samples[at][0], release, owned[at - 1][0].release, before, after)
+
+
+def _mean_of_last(samples: Sequence[tuple[float, int, float]], most: int) -> float | None:
+    """Stops at `most` samples once it has enough runs, and sooner at a sudden change of speed."""
+    total_runs, total_busy = 0, 0.0
+    for taken, (_, runs, busy) in enumerate(reversed(samples)):
+        if total_runs >= ENOUGH_RUNS and (
+            taken >= most or not 1 / SLOWER < busy / runs / (total_busy / total_runs) < SLOWER
+        ):
+            break
+        total_runs, total_busy = total_runs + runs, total_busy + busy
+    return total_busy / total_runs if total_runs >= ENOUGH_RUNS else None
