@@ -44,13 +44,15 @@ def _names(known: Collection[str]) -> Callable[[str], list[str]]:
     type=_names(ROWS),
     help=f"Some of: {', '.join(ROWS)}. With --systems, the last two run only if named.",
 )
-@click.option("--rounds", type=click.IntRange(1), default=3, help="Runs of each timed row.")
+@click.option(
+    "--rounds", type=click.IntRange(1), help="Runs of each timed row: 3, or 2 without peers."
+)
 @click.option("--json", "json_path", type=OUTPUT, default=HERE / "results.json", help="Results.")
 @click.option("--svg", "svg_path", type=OUTPUT, help="Where to draw the chart.")
 def main(
     systems: list[str] | None,
     rows: list[str] | None,
-    rounds: int,
+    rounds: int | None,
     json_path: Path,
     svg_path: Path | None,
 ) -> None:
@@ -63,6 +65,7 @@ def main(
         path.parent.mkdir(parents=True, exist_ok=True)
     rows = rows or [name for name, row in ROWS.items() if not (systems and row.long)]
     chosen = [SYSTEMS[name] for name in systems or SYSTEMS]
+    rounds = rounds or (3 if any(each.packages for each in chosen) else 2)
     ours = {name: version(name) for name in ("redis-dispatcher", "redis", "hiredis", "orjson")}
     versions = {each.name: install(each) if each.packages else ours for each in chosen}
 

@@ -19,7 +19,7 @@ ACCELERATORS = ("hiredis", "orjson", "uvloop")
 class System:
     name: str
     title: str
-    backlog: int  # about a second of draining, in a multiple of 500
+    backlog: int  # up to about a second of draining, in a multiple of 500
     packages: tuple[str, ...] = ()
     acknowledges: bool = True
     asynchronous: bool = False
@@ -39,12 +39,12 @@ class System:
         return [python, "-m", "benchmarks.child"]
 
 
-PRODUCT = System("dispatcher", "dispatcher", 100_000, asynchronous=True)
-BARE = System("bare", "bare loop", 20_000, acknowledges=False, runs_many_at_once=False)
+PRODUCT = System("dispatcher", "dispatcher", 75_000, asynchronous=True)
+BARE = System("bare", "bare loop", 15_000, acknowledges=False, runs_many_at_once=False)
 BULLMQ = System(
     "bullmq",
     "BullMQ",
-    50_000,  # longer, like its warm-up, to give Node's compiler time
+    40_000,  # longer, like its warm-up, to give Node's compiler time
     ("bullmq", "ioredis"),
     asynchronous=True,
     node=True,
@@ -52,13 +52,13 @@ BULLMQ = System(
 )
 PEERS = (
     BULLMQ,
-    System("taskiq", "taskiq", 6000, ("taskiq", "taskiq-redis"), asynchronous=True),
-    System("faststream", "FastStream", 6000, ("faststream[redis]",), asynchronous=True),
-    System("streaq", "streaq", 2000, ("streaq",), asynchronous=True),
-    System("celery", "Celery", 3000, ("celery[redis]",)),
-    System("dramatiq", "Dramatiq", 6000, ("dramatiq[redis]",)),
+    System("taskiq", "taskiq", 5000, ("taskiq", "taskiq-redis"), asynchronous=True),
+    System("faststream", "FastStream", 5000, ("faststream[redis]",), asynchronous=True),
+    System("streaq", "streaq", 1500, ("streaq",), asynchronous=True),
+    System("celery", "Celery", 2000, ("celery[redis]",)),
+    System("dramatiq", "Dramatiq", 5000, ("dramatiq[redis]",)),
     System("rq", "RQ", 500, ("rq",), runs_many_at_once=False),
-    System("huey", "Huey", 8000, ("huey", "redis"), acknowledges=False),
+    System("huey", "Huey", 5000, ("huey", "redis"), acknowledges=False),
 )
 SYSTEMS = {system.name: system for system in (PRODUCT, *PEERS, BARE)}
 

@@ -18,7 +18,7 @@ PANELS = (
     "apublish-100",
     "publish-many",
 )
-MARGIN, PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, HEADING, LINE = 24, 430, 140, 210, 46, 21
+MARGIN, PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, HEADING, LINE = 24, 430, 148, 180, 46, 21
 
 # It brings its own background, because a page's theme needn't be the system's.
 STYLE = """

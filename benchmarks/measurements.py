@@ -9,11 +9,12 @@ from functools import partial
 from statistics import median, quantiles
 
 from .catalog import BULLMQ, PRODUCT, System
-from .rig import AT_ONCE, NOT_TIMED, WAIT_SECONDS, Child, Mark, Rig
+from .rig import AT_ONCE, NOT_TIMED, Child, Mark, Rig
 
-PUBLISH_SECONDS = 0.5
+PUBLISH_SECONDS = 0.4
 LATENCY_EVENTS = 300
-LATENCY_GAP_SECONDS = 0.004
+LATENCY_GAP_SECONDS = 0.003
+WAITING_EVENTS = 6000
 STORED_EVENTS = 5000
 IDLE_SECONDS = 20
 SOAK_EVENTS = 10_000_000
@@ -31,7 +32,7 @@ def drain(rig: Rig, system: System) -> Figures:
 
 
 def wait(rig: Rig, system: System) -> Figures:
-    backlog = min(system.backlog, round(AT_ONCE / WAIT_SECONDS) * (2 if system.node else 1))
+    backlog = min(system.backlog, WAITING_EVENTS * (2 if system.node else 1))
     for style in _styles(system):
         yield "wait", style, _work_through(rig, system, "wait", style, backlog)[0]
 
@@ -121,7 +122,7 @@ def import_time(rig: Rig, system: System) -> Figures:
         command = [sys.executable, "-c", code]
         return 1000 * float(subprocess.check_output(command, cwd=rig.folder, env=rig.environ))
 
-    for _ in range(7):
+    for _ in range(5):
         ours = milliseconds("from dispatcher import Dispatcher")
         yield "import", "", ours - milliseconds("import redis")
 

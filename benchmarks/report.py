@@ -46,7 +46,8 @@ def _verdict_lines(figure: Figure, comparison: Comparison, verdict: Verdict) -> 
 
 
 def _outcomes(figure: Figure, target: Target, outcomes: dict[str, bool | None]) -> Iterator[str]:
-    units = {"peer": "x the best peer", "bare": "x the bare loop", "value": f" {figure.unit}"}
+    space = "" if figure.unit.startswith("%") else " "
+    units = {"peer": "x the best peer", "bare": "x the bare loop", "value": space + figure.unit}
     for kind, bound in bounds(target).items():
         or_less = " or less" if figure.lower_is_better else ""
         yield f"{rounded(bound)}{units[kind]}{or_less}: {OUTCOMES[outcomes[kind]]}"
