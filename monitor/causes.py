@@ -258,7 +258,8 @@ def long_running(evidence: Evidence) -> Finding | None:
         return None
     sentence = f"It is still at work on {count(handler.running, 'event')}"
     if not evidence.rates.finished:
-        sentence += f", and has finished none in the last {duration(evidence.rates.seconds // MINUTE * MINUTE)}"
+        seconds = min(evidence.rates.seconds, handler.lag_seconds)
+        sentence += f", and has finished none in the last {duration(seconds)}"
     return Finding([f"{sentence}."], command("stacks", handler.name))
 
 
@@ -267,7 +268,8 @@ def ordered(evidence: Evidence) -> Finding | None:
     if handler.behind_keys < 0.9 * handler.waiting or handler.running >= evidence.slots:
         return None
     sentences = [
-        f"It is ordered, and {handler.behind_keys:,} of them wait for an earlier event with their key.",
+        f"It is ordered, and {count(handler.behind_keys, 'event')} can't start until an earlier "
+        "one with the same key has finished.",
         "One key's events run one at a time, so more subscribers won't help.",
     ]
     return Finding(sentences, command("peek", handler.name))
@@ -303,8 +305,9 @@ def more_arrivals(evidence: Evidence) -> Finding | None:
         return None
     lately, usual = evidence.surge
     sentence = (
-        f"More events arrived than usual: {lately.arrived:,} in the last {duration(lately.seconds)}, "
-        f"or {rate(lately.arrived / lately.seconds)}, against {rate(usual)} before."
+        f"More events arrived than usual: {lately.arrived:,} in the last "
+        f"{duration(lately.seconds)}, or {rate(lately.arrived / lately.seconds)}, "
+        f"against {rate(usual)} before."
     )
     return Finding([sentence], command("peek", evidence.handler.name))
 

@@ -112,7 +112,8 @@ def _of_store(status: Status) -> Iterator[Condition]:
         message = f"No handler matches {count(status.unrouted, 'event')}."
         yield Condition("unrouted", "", False, message, command("peek", UNROUTED))
     if status.inbox and not any(each.connected for each in status.subscribers):
-        message = f"The inbox holds {count(status.inbox, 'entry', 'entries')}, and no subscriber reads it."
+        entries = count(status.inbox, "entry", "entries")
+        message = f"The inbox holds {entries}, and no subscriber reads it."
         yield Condition("inbox", "", False, message, command("up"))
     for each in status.subscribers:
         if each.reload_error:

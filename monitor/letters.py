@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 
 from dispatcher.store.operator import Operator
 from dispatcher.store.views import Delivery, Handler
@@ -66,6 +66,19 @@ def select(
     operator: Operator, handlers: Iterable[Handler], selection: Selection
 ) -> Iterator[Delivery]:
     return filter(selection.matches, candidates(operator, handlers, selection))
+
+
+def newest(
+    operator: Operator, handlers: Iterable[Handler], selection: Selection, most: int
+) -> list[Delivery]:
+    """The last to die, oldest first. Reads no further back than it must."""
+    found: list[Delivery] = []
+    for handler in handlers:
+        if handler.dead:
+            letters = operator.deliveries(handler.name, "dead", newest_first=True)
+            recent = takewhile(lambda each: (each.at or 0) >= (selection.since or 0), letters)
+            found[:0] = reversed(list(islice(filter(selection.matches, recent), most)))
+    return sorted(found, key=lambda letter: letter.at or 0)[-most:]
 
 
 def _older_than(operator: Operator, handler: Handler, since: float) -> int:

@@ -57,6 +57,22 @@ def duration(seconds: float) -> str:
     return text
 
 
+def brief(seconds: float | None) -> str:
+    """A duration for a table's cell: "1.5ms", "42s", "4.2min", "4h" or "3d"; "-" for none."""
+    if not seconds:
+        return "-"
+    for unit, length, below in (
+        ("µs", 1e-6, 999.5),
+        ("ms", 1e-3, 999.5),
+        ("s", 1, 99.5),
+        ("min", 60, 99.5),
+        ("h", 3600, 47.5),
+    ):
+        if seconds / length < below:
+            return f"{number(seconds / length)}{unit}"
+    return f"{number(seconds / 86400)}d"
+
+
 def number(value: float) -> str:
     """Two significant digits below ten, and whole numbers above: "0.034", "2.5", "12,400"."""
     if abs(value) >= 9.95:

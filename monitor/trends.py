@@ -106,7 +106,7 @@ def current_rates(
     for handler in status.handlers:
         if earlier and (totals := before.get(handler.name)) and status.now > earlier.now:
             change = {name: count - totals[name] for name, count in handler.totals.items()}
-            if change["succeeded"] + change["failed"] >= ENOUGH_RUNS:
+            if change["succeeded"] + change["failed"] >= 3:
                 found[handler.name] = _rates(change, status.now - earlier.now)
                 continue
         # A slow handler that has long been behind needs a longer look.

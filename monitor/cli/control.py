@@ -1,0 +1,157 @@
+"""`dispatcher pause`, `resume`, `limit`, `purge`, `retire` and `trigger`."""
+
+import click
+
+from dispatcher.cli.options import DURATION
+from dispatcher.store.operator import INBOX, UNROUTED, Operator
+from dispatcher.store.views import Handler
+
+from ..text import command, count, duration, listed
+from .terminal import (
+    confirm,
+    dry_run_option,
+    handler_named,
+    in_steps,
+    say,
+    with_operator,
+    yes_option,
+)
+
+
+@click.command()
+@click.argument("handlers", metavar="HANDLER...", nargs=-1, required=True)
+@with_operator
+def pause(operator: Operator, handlers: tuple[str, ...]) -> None:
+    """Stop starting a handler's events, on every host. They keep arriving, and wait."""
+    for handler in [handler_named(operator, name) for name in handlers]:
+        operator.pause(handler.name)
+        state = "was paused already" if handler.paused else "is paused"
+        running = f" The {handler.running:,} in hand will finish." if handler.running else ""
+        say(f"{handler.name} {state}, and its events will wait.{running}")
+        click.echo(f"To undo: {command('resume', handler.name)}")
+
+
+@click.command()
+@click.argument("handlers", metavar="HANDLER...", nargs=-1, required=True)
+@with_operator
+def resume(operator: Operator, handlers: tuple[str, ...]) -> None:
+    """Let a paused handler run again."""
+    for handler in [handler_named(operator, name) for name in handlers]:
+        operator.pause(handler.name, False)
+        state = "is resumed" if handler.paused else "wasn't paused"
+        say(f"{handler.name} {state}, with {handler.waiting:,} waiting.{_obstacle(handler)}")
+
+
+def _obstacle(handler: Handler) -> str:
+    return "" if handler.subscribers else " No subscriber serves it now."
+
+
+@click.command()
+@click.argument("handler")
+@click.option("--rate", help="The most starts across all subscribers, such as 5/s or 100/10m.")
+@click.option("--max-running", type=click.IntRange(1, 10**6), metavar="N", help="The most at once.")
+@click.option("--for", "seconds", type=DURATION, help="End it after this long, such as 2h.")
+@click.option("--clear", is_flag=True, help="Go back to the limits in the handler's code.")
+@with_operator
+def limit(
+    operator: Operator,
+    handler: str,
+    rate: str | None,
+    max_running: int | None,
+    seconds: float | None,
+    clear: bool,
+) -> None:
+    """Set HANDLER's rate or max_running, in place of what its code declares.
+
+    The limit holds on every host, outlasts deploys, and replaces an earlier one.
+    """
+    if clear == bool(rate or max_running) or (clear and seconds is not None):
+        raise click.UsageError("Give --rate, --max-running or both; or give --clear alone.")
+    if seconds is not None and seconds < 1:
+        raise click.UsageError("--for must be a second or more.")
+    name = operator.resolve(handler)
+    operator.limit(name, rate, max_running, seconds)
+    now = handler_named(operator, name)
+    limits = [f"a rate of {now.rate}"] if now.rate else []
+    limits += [f"{now.max_running:,} running at once"] if now.max_running else []
+    if clear:
+        return say(f"{name} is back to what its code declares: {listed(limits) or 'no limit'}.")
+    lasts = f"for {duration(seconds)}" if seconds else "until that is cleared"
+    say(f"{name} is limited to {listed(limits)}, {lasts}.")
+    click.echo(f"To undo: {command('limit', name, '--clear')}")
+
+
+@click.command()
+@click.argument("handler")
+@dry_run_option
+@yes_option
+@with_operator
+def purge(operator: Operator, handler: str, dry_run: bool, yes: bool) -> None:
+    """Delete HANDLER's waiting, retrying and delayed events. Says how many, and asks first.
+
+    Running events and dead letters stay. HANDLER may also be `unrouted`.
+    """
+    if handler == UNROUTED:
+        name, total = UNROUTED, operator.status([]).unrouted
+        what = count(total, "unrouted event")
+    else:
+        found = handler_named(operator, handler)
+        name, total = found.name, found.waiting + found.delayed
+        what = f"{count(total, 'event')} of {name} ({listed(_backlog(found))})"
+    if not total:
+        return say("There is nothing to purge.")
+    if dry_run:
+        return say(f"This would delete {what}.")
+    confirm(f"Delete {what} for good?", yes)
+    say(f"Deleted {count(in_steps(operator.purge(name, total), 'Purging', total), 'event')}.")
+
+
+def _backlog(handler: Handler) -> list[str]:
+    later = handler.delayed - handler.retrying
+    counts = {"waiting": handler.waiting, "retrying": handler.retrying, "delayed": later}
+    return [f"{held:,} {place}" for place, held in counts.items() if held]
+
+
+@click.command()
+@click.argument("handler")
+@dry_run_option
+@yes_option
+@with_operator
+def retire(operator: Operator, handler: str, dry_run: bool, yes: bool) -> None:
+    """Remove a handler that is gone for good, with its events, dead letters and history."""
+    found = handler_named(operator, handler)
+    if found.name == INBOX:
+        raise click.ClickException(
+            f"The inbox isn't a handler. Try: dispatcher dead delete {INBOX}"
+        )
+    if found.subscribers:
+        raise click.ClickException(
+            f"A subscriber still serves {found.name}. Remove it from its app and reload first."
+        )
+    total = found.waiting + found.running + found.delayed + found.dead
+    held = _backlog(found)
+    held += [
+        f"{n:,} {place}" for place, n in (("running", found.running), ("dead", found.dead)) if n
+    ]
+    events = f"its {count(total, 'event')} ({listed(held, 5)})" if total else "no events"
+    what = f"{found.name}, deleting its history and {events}"
+    if dry_run:
+        return say(f"This would retire {what}.")
+    confirm(f"Retire {what}?", yes)
+    done = in_steps(operator.retire(found.name), "Retiring", total)
+    say(f"Retired {found.name}, and deleted {count(done, 'event')}.")
+
+
+@click.command()
+@click.argument("schedule")
+@with_operator
+def trigger(operator: Operator, schedule: str) -> None:
+    """Run a schedule now. Its next regular run stays as planned."""
+    handler = handler_named(operator, schedule)
+    if not operator.trigger(handler.name):
+        raise click.ClickException(
+            f"{handler.name} wasn't triggered: its last run is unfinished, and it has "
+            f"overlap=False. Run: {command('why', handler.name)}"
+        )
+    paused = " It is paused, so the run waits." if handler.paused else ""
+    say(f"Triggered {handler.name}.{paused}{_obstacle(handler)}")

@@ -1,0 +1,226 @@
+"""`dispatcher peek`, `tail` and `wait`."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
+
+import click
+
+from dispatcher.cli.options import DURATION, with_settings
+from dispatcher.errors import Unavailable
+from dispatcher.live import Listener, Switchboard
+from dispatcher.settings import Settings
+from dispatcher.store.endpoint import Endpoint
+from dispatcher.store.operator import SHELVES, UNROUTED, Operator, Place
+from dispatcher.store.views import Delivery, GroupProgress, Status
+
+from ..text import count, duration, moment, printable, printable_lines, relative
+from . import terminal
+from .terminal import bold, data_text, json_option, print_json, say, with_operator
+
+PLACES: tuple[Place, ...] = ("waiting", "running", "retrying", "delayed", "dead")
+LONGEST_PREVIEW = 300
+TIMED_OUT = 3
+
+
+@click.command()
+@click.argument("handler", required=False)
+@click.option("--in", "place", type=click.Choice(PLACES), help="Look only there.")
+@click.option("--id", "event_id", help="Find one event, and show all of it.")
+@click.option("--limit", "-n", type=click.IntRange(1, 100_000), default=10, show_default=True)
+@json_option
+@with_operator
+def peek(
+    operator: Operator,
+    handler: str | None,
+    place: Place | None,
+    event_id: str | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """Show stored events, next to run first, without touching them.
+
+    HANDLER may also be `unrouted`. Without it, looks at every handler.
+    """
+    name = handler if handler in (None, UNROUTED) else operator.resolve(handler or "")
+    status = operator.status([name] if name else None)
+    sizes = _sizes(status, with_unrouted=name in (None, UNROUTED))
+    sizes = {where: size for where, size in sizes.items() if place in (None, where[1])}
+    if event_id:
+        found = _search(operator, sizes, event_id)
+    else:
+        stored = chain.from_iterable(operator.deliveries(*where) for where in sizes)
+        found = list(islice(stored, limit))
+    if event_id and not found:
+        raise click.ClickException(
+            f"No event {printable(event_id)} is stored{' there' if name or place else ''}. "
+            "An event leaves Redis once it succeeds, expires or is deleted."
+        )
+    if as_json:
+        return print_json([*map(terminal.delivery_json, found)])
+    if event_id:
+        return click.echo("\n\n".join(in_full(each, status.now) for each in found))
+    for each in found:
+        click.echo(_in_brief(each, status.now, with_handler=not name))
+    total = sum(h.waiting + h.running + h.delayed + h.dead for h in status.handlers)
+    if not found:
+        say(f"Nothing is {place or 'stored'}" + (f" for {name}." if name else "."))
+    elif len(found) == limit:
+        of = f" of {total:,}" if name and total > limit and not place else ""
+        say(f"These are the first {limit:,}{of}. --limit shows more, and --id all of one.")
+
+
+def _sizes(status: Status, with_unrouted: bool) -> dict[tuple[str, Place], int]:
+    """The places that may hold events, and about how many."""
+    sizes: dict[tuple[str, Place], int] = {}
+    for each in status.handlers:
+        # Delayed events and retries that have fallen due count as waiting, but are still shelved.
+        later = each.delayed + each.waiting
+        held = (each.waiting, each.running, later, later, each.dead)
+        sizes |= {(each.name, place): size for place, size in zip(PLACES, held, strict=True)}
+    if with_unrouted:
+        sizes[UNROUTED, "waiting"] = sizes[UNROUTED, "delayed"] = status.unrouted
+    return {where: size for where, size in sizes.items() if size}
+
+
+def _search(
+    operator: Operator, sizes: dict[tuple[str, Place], int], event_id: str
+) -> list[Delivery]:
+    """Shelves have an index. A list is read through, unless its handler's copy is found already."""
+    found: dict[str, list[Delivery]] = {name: [] for name, _ in sizes}
+    for name, place in sorted(sizes, key=lambda where: -PLACES.index(where[1])):
+        if place in SHELVES:
+            found[name] += operator.find(event_id, name, place)
+        elif not found[name]:
+            listed = terminal.tracked(
+                operator.deliveries(name, place), "Searching", sizes[name, place]
+            )
+            found[name] += islice((each for each in listed if each.id == event_id), 1)
+            listed.close()
+    return list(chain.from_iterable(found.values()))
+
+
+def _where(delivery: Delivery, now: float) -> str:
+    when = relative(delivery.at or now, now)
+    state = {
+        "dead": f"died {when}",
+        "delayed": f"delayed, due {when}",
+        "retrying": f"retrying, due {when}",
+    }.get(delivery.place, f"{delivery.place}, due {when}")
+    return state + (f", {count(delivery.attempts, 'attempt')} spent" if delivery.attempts else "")
+
+
+def _data(delivery: Delivery, limit: int | None = None) -> str:
+    if delivery.topic is None:
+        return printable(delivery.raw.decode(errors="backslashreplace"), limit)
+    return data_text(delivery.data, limit)
+
+
+def _in_brief(delivery: Delivery, now: float, with_handler: bool) -> str:
+    room = min(terminal.width() - 2, LONGEST_PREVIEW)
+    key = f" key={delivery.key}" if delivery.key else ""
+    handler = f"{delivery.handler}: " if with_handler and delivery.handler != UNROUTED else ""
+    lines = [
+        bold(printable(delivery.id)) + printable(f"  {delivery.topic or '(unreadable)'}{key}"),
+        handler + _where(delivery, now),
+        _data(delivery, room),
+        printable(delivery.error or "", room),
+    ]
+    return "\n  ".join(filter(None, lines))
+
+
+def in_full(delivery: Delivery, now: float) -> str:
+    published = delivery.published_at
+    fields = {
+        "id": delivery.id,
+        "handler": delivery.handler,
+        "state": _where(delivery, now),
+        "topic": delivery.topic,
+        "key": delivery.key,
+        "published": published and moment(published, "%Y-%m-%d %H:%M:%S %Z"),
+        "headers": delivery.headers and data_text(delivery.headers),
+        "data": _data(delivery),
+        "error": delivery.error,
+    }
+    lines = [
+        f"{bold(f'{name:<10}')}{printable(str(text))}" for name, text in fields.items() if text
+    ]
+    return "\n".join(
+        lines + (["", printable_lines(delivery.traceback)] if delivery.traceback else [])
+    )
+
+
+@click.command()
+@click.argument("pattern", default="#")
+@click.option("--key", help="Only events with this key.")
+@click.option("--limit", "-n", type=click.IntRange(1), help="Stop after this many.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each.")
+@with_settings()
+def tail(
+    settings: Settings, pattern: str, key: str | None, limit: int | None, as_json: bool
+) -> None:
+    """Print events as they are published, on every topic or those that match PATTERN."""
+    notify = partial(click.echo, err=True)
+    on_gap = partial(notify, "Some events were missed here. Their handlers still get them.")
+    with (
+        Listener(Switchboard(Endpoint(settings)), pattern, key, on_gap, None) as events,
+        suppress(KeyboardInterrupt),
+    ):
+        notify(f"Listening to {'every topic' if pattern == '#' else pattern}. Ctrl-C ends this.")
+        for event in islice(events, limit):
+            at = event.published_at.timestamp()
+            if as_json:
+                fields = ("id", "topic", "key", "headers", "data")
+                print_json({name: getattr(event, name) for name in fields} | {"published_at": at})
+            else:
+                keyed = f" key={event.key}" if event.key else ""
+                head = printable(f"{moment(at, '%H:%M:%S')} {event.topic} {event.id}{keyed}")
+                click.echo(f"{head} {data_text(event.data, LONGEST_PREVIEW)}")
+
+
+@click.command()
+@click.argument("group")
+@click.option("--timeout", type=DURATION, help="Give up after this long, and exit with 3.")
+@json_option
+@with_operator
+def wait(operator: Operator, group: str, timeout: float | None, as_json: bool) -> None:
+    """Wait until GROUP has finished. Exits with 0 if all of it succeeded, else 1."""
+    ends_at = time.monotonic() + (math.inf if timeout is None else timeout)
+    with terminal.progress("Waiting", 0) as show:
+        for latest in _progress_of(operator, group):
+            show(latest.succeeded + latest.dead + latest.expired, latest.total)
+            if latest.finished or time.monotonic() >= ends_at:
+                break
+    if as_json:
+        print_json(latest)
+    else:
+        say(_outcome(latest))
+    if not latest.finished:
+        raise click.exceptions.Exit(TIMED_OUT)
+    if not latest.sealed or latest.succeeded < latest.total:
+        raise click.exceptions.Exit(1)
+
+
+def _progress_of(operator: Operator, group: str) -> Iterator[GroupProgress]:
+    latest = operator.group(group)
+    while latest:
+        yield latest
+        time.sleep(0.1)
+        with suppress(Unavailable):  # the group outlasts a restart of Redis, so the wait does
+            latest = operator.group(group)
+    raise click.ClickException(
+        f"There is no group {printable(group)}. Only one published with summary= can be waited "
+        "for, and until a day after it ends."
+    )
+
+
+def _outcome(group: GroupProgress) -> str:
+    state = "finished in" if group.finished else "is unfinished after"
+    lost = "" if group.sealed or not group.finished else " Its producer stopped before the end."
+    return (
+        f"Group {printable(group.id)} {state} {duration(group.seconds)}: {group.succeeded:,} of "
+        f"{group.total:,} succeeded, {group.dead:,} dead, {group.expired:,} expired.{lost}"
+    )
