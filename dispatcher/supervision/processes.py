@@ -1,0 +1,108 @@
+"""Finding a supervisord and its children among the system's processes, and ending them."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from .control import Address
+
+T = TypeVar("T")
+GONE = (psutil.Error, OSError)
+
+
+def wait_until(condition: Callable[[], T], seconds: float) -> T:
+    """The condition's first true value, or its last."""
+    ends_at = time.monotonic() + seconds
+    while not (value := condition()) and time.monotonic() < ends_at:
+        time.sleep(0.05)
+    return value
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(*GONE):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def family(pid: int) -> list[psutil.Process]:
+    """A process, then everything under it."""
+    with suppress(*GONE):
+        if pid:
+            return [root := psutil.Process(pid), *root.children(recursive=True)]
+    return []
+
+
+def send(processes: Iterable[psutil.Process], *signals: int) -> None:
+    for process in processes:
+        with suppress(*GONE):
+            for number in signals:
+                process.send_signal(number)
+
+
+def boot_id() -> str:
+    # Linux's boot time moves whenever the clock is set.
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return str(round(psutil.boot_time() / 600))
+
+
+def find_supervisord(address: Address) -> psutil.Process | None:
+    """Without its help. A pid file alone proves nothing, since pids are used again."""
+    recorded, written_at = 0, 0.0
+    with suppress(OSError, ValueError):
+        recorded, written_at = int(address.pidfile.read_text()), address.pidfile.stat().st_mtime
+    found = []
+    for process in psutil.process_iter():
+        with suppress(*GONE):
+            words = process.cmdline()
+            names = {Path(word).name for word in words[:4]}
+            if names & {"supervisord", "supervisor.supervisord"} and (
+                (process.pid == recorded and process.create_time() < written_at + 2)
+                or (str(address.conf) in words and _may_be_ours(process))
+            ):
+                found.append(process)
+    # A child that it has only just forked looks the same.
+    return min(filter(is_alive, found), key=psutil.Process.create_time, default=None)
+
+
+def orphans(address: Address) -> list[psutil.Process]:
+    """The programs that a dead supervisord left running."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(*GONE):
+            pid = process.pid
+            # supervisord makes each a group's leader. What has a session of its own is a runner,
+            # which follows its keeper, or a daemon that a handler meant to leave running.
+            if (
+                os.getpgid(pid) == pid != os.getsid(pid)
+                and pid != os.getpgrp()
+                and process.environ().get("SUPERVISOR_SERVER_URL") == address.url
+                and _may_be_ours(process)
+                and is_alive(process)
+            ):
+                found.append(process)
+    return found
+
+
+def _may_be_ours(process: psutil.Process) -> bool:
+    """A container's processes show on its host, and may use the very same paths."""
+    own = Path("/proc/self/ns/pid")
+    return not own.exists() or own.samefile(f"/proc/{process.pid}/ns/pid")
+
+
+def end(processes: Sequence[psutil.Process], seconds: float) -> None:
+    """Asks, waits that long, then kills them and what they started."""
+    send(processes, signal.SIGTERM, signal.SIGCONT)
+    if not wait_until(lambda: not any(map(is_alive, processes)), seconds):
+        kill([each for process in filter(is_alive, processes) for each in family(process.pid)])
+
+
+def kill(processes: Sequence[psutil.Process]) -> None:
+    send(processes, signal.SIGKILL)
+    wait_until(lambda: not any(map(is_alive, processes)), 10)
