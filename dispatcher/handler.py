@@ -68,8 +68,8 @@ class Handler:
         if (
             rate
             and rival
-            and rate["name"] == rival["name"]
-            and rate["interval"] != rival["interval"]
+            and rate["name"] != rival["name"]
+            and rate["name"].split()[:-1] == rival["name"].split()[:-1]
         ):
             raise ConfigError(
                 f"{self.name} and {other.name} share a rate's name but not its pace: "
@@ -117,7 +117,9 @@ def check_name(name: object, kind: str) -> str:
 
 def rate_declaration(rate: Rate, own_name: str) -> dict[str, Any]:
     name = own_name if rate.name is None else f"shared {check_name(rate.name, 'rate')}"
-    return {"name": name, "text": rate.text, "interval": rate.interval_seconds() * 1000}
+    interval = rate.interval_seconds() * 1000
+    # A changed rate starts afresh, and doesn't wait out the old one's interval.
+    return {"name": f"{name} {interval:g}", "text": rate.text, "interval": interval}
 
 
 def _check_function(function: Callable[..., Any]) -> None:

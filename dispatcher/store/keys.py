@@ -42,7 +42,7 @@ KEYS = {
     "calls": "calls",  # hash: runner -> the number of its last settle-and-claim
     "holders": "holders",  # set: runners that may hold deliveries
     "chores": "chores",  # sorted set: leases, schedules and upkeep -> when they fall due
-    "paces": "paces",  # hash: rate -> its next start
+    "paces": "paces",  # sorted set: rate -> its next start
     "leaders": "leaders",  # hash: adopted channel -> the runner that stores its messages
     # Recognising repeats
     "senders": "senders",  # sorted set: sender -> the stamp of its last event
@@ -55,6 +55,7 @@ KEYS = {
     "groups": "groups",  # sorted set: groups with a summary, by start
     "results": "results:",  # <id> list: what a group's handlers returned
     "reply": "reply:",  # <id> list: an answer; expires
+    "task": "task:",  # <id> string: a Django task's state and result; expires
     # History
     "tally": "tally:",  # <handler> hash: minute and measure -> count, until it is rolled up
     "totals": "totals:",  # <handler> hash: measure -> count

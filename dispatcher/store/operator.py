@@ -173,7 +173,7 @@ class Operator:
 
     def purge(self, name: str, most: int) -> Iterator[int]:
         """Deletes up to `most` that are neither running nor dead. Yields each step's count."""
-        while most > 0 and (purged := self._call("purge", name, most)):
+        while most > 0 and (purged := self._call("purge", name, most, random_id())):
             most -= purged
             yield purged
 

@@ -97,12 +97,15 @@ class Producer:
         if self._pid != os.getpid():
             yield self._start_in_this_process
         call = Call("publish_chunk", [orjson.dumps(header), *bodies])
+        live = "live" in header["options"]
         try:
-            if self._spool and self._spool.in_use:
+            if self._spool and self._spool.in_use and not live:
                 raise Unavailable("Earlier events are still in the spool.")
             return int((yield call))
         except Unavailable as error:
             error.event_id = header["id"]
+            if live:
+                raise
             again = orjson.dumps({"dedupe_for": DEDUPE_MS} | header)
             yield self._spooling(Call(call.script, [again, *call.arguments[1:]]), error)
             return -1

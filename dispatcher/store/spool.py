@@ -119,7 +119,7 @@ class Spool:
             return self._forwarder
 
     def _forward_all(self) -> None:
-        link = Link(Endpoint(self._settings), deadline=4.0)
+        link = Link(Endpoint(self._settings), deadline=4.0, most_failures=2)
         while True:
             try:
                 if not self.forward(link):

@@ -95,6 +95,7 @@ class ChildProcess(Child):
             [sys.executable, "-P", "-m", __package__, *map(str, descriptors)],
             pass_fds=descriptors,
             start_new_session=True,
+            cwd=plan.folder,
         )
         self._their_end.close()
         self.pid = self._process.pid
@@ -110,7 +111,7 @@ class ChildProcess(Child):
     def ending(self) -> str | None:
         if (code := self._process.poll()) is None:
             return None
-        if not self.done:
+        if not self.done or self.board.running():
             # What its handlers started would overlap their retries.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)

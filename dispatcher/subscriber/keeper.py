@@ -41,6 +41,8 @@ class Keeper:
         launch: Callable[[Plan], Child] = ChildProcess,
     ) -> None:
         self._settings, self._only, self._launch = settings, only, launch
+        # If the project is reached through a symlink, each new runner follows it afresh.
+        self._folder = settings.folder if settings.folder.samefile(".") else None
         self.id = os.urandom(6).hex()
         self._description: dict[str, Any] = {
             "subscriber": self.id,
@@ -136,7 +138,13 @@ class Keeper:
         description = self._description | self._notes | {"number": self._launched}
         runner_id = f"{self.id}-{self._launched:06}"
         plan = Plan(
-            runner_id, self._settings, self._only, alone, log.getEffectiveLevel(), description
+            runner_id,
+            self._settings,
+            self._only,
+            alone,
+            log.getEffectiveLevel(),
+            self._folder,
+            description,
         )
         child = self._launch(plan)
         self._children[child] = Overruns(child)

@@ -3,6 +3,7 @@
 import signal
 import traceback
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ..adoption import Adoption
@@ -22,6 +23,7 @@ class Plan:
     only: tuple[str, ...]
     alone: bool  # runs suspects one at a time, then ends
     log_level: int
+    folder: Path | None  # to work in, if not the keeper's
     description: dict[str, Any]  # of its subscriber, for `status`
 
     @property

@@ -79,6 +79,8 @@ class Slot:
     def _read(served: Served, entry: bytes) -> Event:
         try:
             event: Event = Event(loads(entry), served.context)
+            if type(event._due) is not int or (event._state and type(event._state) is not dict):
+                raise ValueError
         except (ValueError, TypeError):
             raise verdicts.Unreadable("the stored entry isn't an event") from None
         if served.convert:

@@ -3,6 +3,7 @@
 import logging
 import random
 import traceback
+from pathlib import Path
 from typing import Any
 
 from ..codec import encode
@@ -13,6 +14,7 @@ from ..store.producer import event_arguments
 
 log = logging.getLogger("dispatcher")
 
+OUR_FOLDER = str(Path(__file__).parent)
 LONGEST_ERROR, LONGEST_TRACEBACK = 500, 16_000
 
 
@@ -38,6 +40,8 @@ def succeeded(event: Event, result: object, max_size: int) -> Verdict:
 
 def failed(error: BaseException, batch_size: int) -> Verdict:
     described = traceback.TracebackException.from_exception(error)
+    while described.stack and described.stack[0].filename.startswith(OUR_FOLDER):
+        del described.stack[0]
     summary = "".join(described.format_exception_only())
     verdict = failure(summary.removeprefix("dispatcher.errors."), "".join(described.format()))
     if isinstance(error, Retry):

@@ -173,7 +173,7 @@ class Project:
         for process in self.processes:
             signal_tree(process, signal.SIGKILL)
             process.wait()
-        print(self.log()[-20_000:])
+        print(self.log()[-4000:])
 
 
 def signal_tree(process, signal_number):

@@ -9,8 +9,6 @@ if change.paused ~= nil then handler.paused = change.paused or nil end
 if change.limit ~= nil then
   handler.limit = change.limit or nil
   if change.limit and change.limit.lasts then handler.limit.ends = now + change.limit.lasts end
-  -- A slow limit's next start mustn't outlive it.
-  call('HDEL', K.paces, 'limit ' .. change.name)
 end
 save_handler(handler)
 return done(1)

@@ -1,19 +1,25 @@
 #!lua flags=allow-oom
 --- include: checked evict
--- One step of deleting what is neither running nor dead. ARGV[2..]: a handler or 'unrouted', and
--- the most to delete. Reply: how many it deleted.
-local name, most, purged = ARGV[2], tonumber(ARGV[3]), 0
-while purged < most and not tired() do
+-- One step of deleting what is neither running nor dead. ARGV[2..]: a handler or 'unrouted', the
+-- most to delete, and an id for this call. Reply: how many it deleted.
+local name, most, call_id = unpack(ARGV, 2)
+
+local function pop()
   local entry = name == UNROUTED.name and (call('LPOP', K.unrouted) or call('LPOP', K.sorting))
-  local due, state, body
-  if entry then
-    charge(entry)
-    due, state, body = parse(entry)
-  else
-    due, state, body = pop_waiting(name)
-  end
-  if not due then break end
-  finish(name, state, body, 'purged')
-  purged = purged + 1
+  if not entry then return pop_waiting(name) end
+  charge(entry)
+  return parse(entry)
 end
-return done(purged)
+
+return done(counted_once(call_id, function()
+  local purged = 0
+  while purged < tonumber(most) and not tired() do
+    local due, state, body = pop()
+    if not due then break end
+    finish(name, state, body, 'purged')
+    purged = purged + 1
+  end
+  -- A purged suspect gives up the slot that was kept for it.
+  if call('EXISTS', K.ready .. name) == 1 then ring(name, now) end
+  return purged
+end))

@@ -62,7 +62,7 @@ end
 
 -- Each returns when it is next due, if at all.
 local chores = {
-  roll = function(name) if handler_named(name) then roll(name) end end,
+  roll = function(name) if handler_named(name) then roll(name) else call('UNLINK', K.tally .. name) end end,
   group = review_group,
   ['catch-up'] = function() catch_up() end,
 }
@@ -89,6 +89,7 @@ end
 
 function chores.tidy()
   forget_oldest(K.seen, now)
+  forget_oldest(K.paces, now - MINUTE)
   -- Stamps come from the senders' clocks, hence the extra hour.
   forget_oldest(K.senders, (now - DAY - HOUR) * 1000)
   drop_expired(UNROUTED.name, K.unrouted)
@@ -115,6 +116,8 @@ for i = 1, #agenda, 2 do
   watching = watching or kind == 'watch'
   if at > now or tired() then
     if kind ~= 'lease' or at <= now then next_at = math.min(next_at, at) end
+  elseif tonumber(call('ZSCORE', K.chores, chore)) ~= at then
+    next_at = now -- an earlier chore has changed it
   elseif kind == 'schedule' then
     local schedule = handler_named(subject).schedule
     schedule.name, schedule.at, schedule.armed = subject, at, call('HEXISTS', K.schedules, subject) == 1

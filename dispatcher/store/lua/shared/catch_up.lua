@@ -12,7 +12,9 @@ local function reroute(due, state, body, place)
   local handlers = route(topic)
   if handlers[1] == UNROUTED then return false end
   if state.unique then call('HINCRBY', K.unique, topic .. key, #handlers - 1) end
-  if state.group then call('HINCRBY', K.group .. state.group, 'total', #handlers - 1) end
+  if state.group and call('EXISTS', K.group .. state.group) == 1 then
+    call('HINCRBY', K.group .. state.group, 'total', #handlers - 1)
+  end
   for _, handler in ipairs(handlers) do
     place(handler, due, state, body)
     tally(handler.name, 'arrived', 1)

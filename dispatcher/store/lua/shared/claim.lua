@@ -26,8 +26,10 @@ local function slots_in_use(handler)
   if held == 0 or not handler.batch_size then return held end
   local batches = 0
   for _, runner in ipairs(call('SMEMBERS', K.holders)) do
+    local counted = {}
     for _, ticket in ipairs(call('HKEYS', held_key(runner, handler.name))) do
-      if string.sub(ticket, -2) == ':1' then batches = batches + 1 end
+      local call_number = ticket_order(ticket)
+      if not counted[call_number] then counted[call_number], batches = true, batches + 1 end
     end
   end
   return batches
@@ -106,7 +108,7 @@ local function claim(request, name, most, slots)
   if rate then
     -- The slack makes up for late timers without letting an idle handler save up a burst.
     local precise_now = clock[1] * 1000 + clock[2] / 1000
-    pace = tonumber(call('HGET', K.paces, rate.name)) or 0
+    pace = tonumber(call('ZSCORE', K.paces, rate.name)) or 0
     if pace < precise_now - PACE_SLACK then pace = precise_now end
     local allowed = math.max(math.floor((precise_now - pace) / rate.interval) + 1, 0)
     if allowed == 0 or not handler.batch_size then most = math.min(most, allowed) end
@@ -125,7 +127,7 @@ local function claim(request, name, most, slots)
     end
     if rate then
       pace = pace + count * rate.interval
-      call('HSET', K.paces, rate.name, string.format('%.4f', pace))
+      call('ZADD', K.paces, pace, rate.name)
     end
   end
 
@@ -135,6 +137,8 @@ local function claim(request, name, most, slots)
   local waiting = call('EXISTS', list) == 1
   if request.alone then
     if not waiting then call('SREM', K.suspected, name) end
+    -- A suspect that expired has given up the slot that was kept for it.
+    if max_running and count == 0 and not waiting then ring(name, now) end
     return taken, waiting and math.min(next_start, now + 100) or math.huge
   end
   local at = waiting and next_start or next_shelved

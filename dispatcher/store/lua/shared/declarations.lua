@@ -75,7 +75,12 @@ local function merge_declarations(app)
   end
   for name, handler in pairs(merged) do
     local old = handler_named(name) or {}
-    handler.paused, handler.limit, handler.intake = old.paused, old.limit, old.intake
+    -- An operator's pause or limit outlasts a deploy, and a rename.
+    local controlled = old
+    for _, previous_name in ipairs(not old.name and handler.previous_names or {}) do
+      controlled = handler_named(previous_name) or controlled
+    end
+    handler.paused, handler.limit, handler.intake = controlled.paused, controlled.limit, old.intake
     -- Another app may have taken it over.
     local heir = old.heir and not contains(app.names, old.heir) and handler_named(old.heir)
     handler.heir = receives(heir) and contains(heir.previous_names, name) and old.heir or nil

@@ -31,12 +31,24 @@ local function end_burst(state, body)
   state.burst = nil
   local id, topic, key = describe(body)
   local burst = call('HGET', K.bursts, topic .. key)
-  if burst and cjson.decode(burst).id == id then call('HDEL', K.bursts, topic .. key) end
+  burst = burst and cjson.decode(burst)
+  if burst and burst.id == id and (burst.due <= now or not next(waiting_copies(topic, burst))) then
+    call('HDEL', K.bursts, topic .. key)
+  end
 end
 
 local function answer(id, json)
   call('RPUSH', K.reply .. id, json)
   call('PEXPIRE', K.reply .. id, '30000')
+end
+
+-- For a call that isn't idempotent: a resend with the same id gets the first one's count.
+local function counted_once(call_id, act)
+  local count = tonumber(call('LINDEX', K.reply .. call_id, '0'))
+  if count then return count end
+  count = act()
+  if count > 0 then answer(call_id, count) end
+  return count
 end
 
 -- `outcome` is succeeded, dead, expired, purged, or answered (a request that failed). `result` is JSON.

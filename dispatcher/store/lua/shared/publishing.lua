@@ -18,6 +18,19 @@ local function is_repeat(topic, sender, stamp, id, remember_for)
   return repeated
 end
 
+-- Refs, and their handlers. After a rename they are with the handlers that the topic reaches now.
+local function waiting_copies(topic, burst)
+  local copies, names = {}, {unpack(burst.handlers)}
+  for _, handler in ipairs(route(topic)) do table.insert(names, handler.name) end
+  for _, name in ipairs(names) do
+    for _, ref in ipairs(refs_of(K.delayed .. name, burst.id)) do
+      local _, state, body = parse(look(K.delayed .. name, ref))
+      if state.burst and select(2, describe(body)) == topic then copies[ref] = name end
+    end
+  end
+  return copies
+end
+
 -- Replaces the burst's waiting event, and returns when the new one is due.
 local function debounce(topic, body, options, published)
   local id, _, key = describe(body)
@@ -26,11 +39,9 @@ local function debounce(topic, body, options, published)
   local latest = published + options.longest_wait
   if burst and burst.due > now then
     latest = burst.latest
-    for _, name in ipairs(burst.handlers) do
-      for _, ref in ipairs(refs_of(K.delayed .. name, burst.id)) do
-        local _, state, waiting = parse(look(K.delayed .. name, ref))
-        if state.burst and select(2, describe(waiting)) == topic then unshelve(K.delayed .. name, ref) end
-      end
+    for ref, name in pairs(waiting_copies(topic, burst)) do
+      unshelve(K.delayed .. name, ref)
+      if name ~= UNROUTED.name then tally(name, 'skipped', 1) end
     end
     count('debounced')
   end

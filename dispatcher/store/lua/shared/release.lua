@@ -59,6 +59,7 @@ local function fail(handler, entry, failure)
   elseif failure.unreadable then
     -- Nothing can ever succeed on it, so it mustn't block its key.
     finish(name, state, body, 'dead')
+    entry = make_entry(due, state, body)
     return shelve_dead(name, now, due, {unreadable = true}, entry, cjson.encode({error = failure.error}))
   elseif failure.final or exhausted or state.unreadable then
     return give_up(handler, due, state, body, failure)

@@ -1,0 +1,137 @@
+"""Old and new code side by side."""
+
+import signal
+
+import pytest
+
+from ..support.waiting import wait_for
+
+
+def handler(name, topic="e", options="", body="record([event.handler, event.data])"):
+    return f"\n@app.on({topic!r}, attempts=1, {options})\ndef {name}(event):\n    {body}\n"
+
+
+def reload(project, keeper, source):
+    before = project.subscriber(keeper).reloads
+    project.write(source)
+    keeper.send_signal(signal.SIGHUP)
+    wait_for(lambda: project.subscriber(keeper).reloads > before)
+    return project.subscriber(keeper)
+
+
+def stop(keeper):
+    keeper.terminate()
+    assert keeper.wait(20) == 0
+
+
+def test_an_added_handlers_events_wait_for_new_code_even_if_old_code_restarts(project):
+    project.write(handler("old"))
+    project.write(handler("old") + handler("added"), module="next")
+    old = project.subscribe()
+    assert project.run("declare", "next:app", "--check", check=False).returncode == 1
+    assert "new      shop.added" in project.run("declare", "next:app").stdout
+    project.run("declare", "next:app", "--check")
+    stop(old)
+    project.subscribe()
+    project.app.publish("e", 1)
+    assert project.await_records(1) == [["shop.old", 1]]
+    assert project.handler("added").waiting == 1
+    project.subscribe("next:app")
+    assert project.await_records(2)[1] == ["shop.added", 1]
+
+
+def test_a_removed_handler_receives_while_old_code_runs_then_keeps_its_backlog(project):
+    project.write(handler("kept") + handler("removed"))
+    project.write(handler("kept"), module="next")
+    old = project.subscribe()
+    project.subscribe("next:app")
+    project.operator.pause("shop.removed")
+    project.app.publish("e", 1)
+    stop(old)
+    project.app.publish("e", 2)
+    removed = project.handler("removed")
+    assert (removed.dropped, removed.waiting) == (True, 1)
+    assert sum(project.operator.retire("shop.removed")) == 1
+    assert project.operator.names() == ["shop.kept"]
+
+
+def test_routes_survive_downtime(project):
+    project.write(handler("handle"))
+    stop(project.subscribe())
+    project.app.publish("e")
+    assert project.handler("handle").waiting == 1
+
+
+@pytest.mark.parametrize("options", ["", "ordered=True, "])
+def test_a_rename_takes_over_the_backlog_and_a_rollback_takes_it_back(project, options):
+    body = "event.data == 'bad' and 1 / 0; record([event.handler, event.data])"
+    before = handler("before", options=options, body=body)
+    after = handler("after", options=options + "previous_names=['before']", body=body)
+    project.write(before)
+    keeper = project.subscribe("--concurrency", 1)
+    project.app.publish("e", "bad", key="other")
+    wait_for(lambda: project.dead("before"))
+    project.operator.pause("shop.before")
+    project.app.publish_many("e", range(400), key=lambda number: "k")
+    project.app.publish("e", "later", delay=3600)
+
+    reload(project, keeper, after)
+    assert project.handler("after").paused
+    project.operator.pause("shop.after", False)
+    project.await_records(400)
+    project.app.publish("e", 400, key="k")
+    assert project.await_records(401) == [["shop.after", n] for n in range(401)]
+    wait_for(lambda: project.operator.names() == ["shop.after"])
+    assert (project.handler("after").delayed, project.handler("after").dead) == (1, 1)
+
+    project.operator.pause("shop.after")
+    project.app.publish("e", 401, key="k")
+    reload(project, keeper, before)
+    assert project.await_records(402)[401:] == [["shop.before", 401]]
+    wait_for(lambda: project.operator.names() == ["shop.before"])
+    assert (project.handler("before").delayed, project.handler("before").dead) == (1, 1)
+
+
+def test_a_rename_declared_ahead_leaves_old_code_serving_and_doubles_nothing(project):
+    project.write(handler("before"))
+    project.write(handler("after", options="previous_names=['before']"), module="next")
+    project.subscribe()
+    project.run("declare", "next:app")
+    project.app.publish("e", 1)
+    project.await_records(1)
+    project.subscribe("next:app")
+    project.app.publish("e", 2)
+    project.await_idle()
+    assert project.records() == [["shop.before", 1], ["shop.after", 2]]
+
+
+def test_a_reload_lets_the_old_runner_finish(project):
+    project.write(handler("handle", body="record('old'); until_released(); record('old ended')"))
+    keeper = project.subscribe("--grace", 0)
+    project.app.publish("e")
+    project.await_records(1)
+    assert reload(project, keeper, handler("handle", body="record('new')")).reload_error is None
+    project.app.publish("e")
+    project.await_records(2)
+    project.release()
+    project.await_idle()
+    assert project.records() == ["old", "new", "old ended"]
+
+
+@pytest.mark.parametrize(
+    ("broken", "cause"),
+    [
+        ("import no_such_module", "no_such_module"),
+        ("def (", "SyntaxError"),
+        ("os._exit(4)", "exited with code 4"),
+        ("app.lifespan = lambda: 1 / 0", "ZeroDivisionError"),
+    ],
+)
+def test_on_a_failed_reload_the_old_code_keeps_serving(project, broken, cause):
+    project.write(handler("handle"))
+    keeper = project.subscribe()
+    runner = project.subscriber(keeper).runner_pid
+    subscriber = reload(project, keeper, broken)
+    assert cause in subscriber.reload_error and subscriber.runner_pid == runner
+    project.app.publish("e", 1)
+    assert project.await_records(1) == [["shop.handle", 1]]

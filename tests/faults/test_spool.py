@@ -1,0 +1,101 @@
+"""With `spool` set, a Redis that is down or frozen costs a web request nothing."""
+
+import asyncio
+import subprocess
+import sys
+import time
+
+import pytest
+
+from dispatcher import Full, Unavailable
+from dispatcher.store.spool import Spool
+
+from ..support.project import clean_environment
+from ..support.waiting import wait_for
+
+
+def stored(project):
+    return [each.data for each in project.operator.deliveries("unrouted", "waiting")]
+
+
+@pytest.mark.parametrize("fault", ["down", "frozen"])
+def test_spooled_events_arrive_once_and_in_order(new_project, own_redis, fault):
+    server = own_redis("--appendonly", "yes", "--appendfsync", "always")
+    project = new_project(server.url, spool="spool")
+    app, spool = project.app, Spool.of(project.app.settings)
+    app.publish("e", 0)
+    server.kill() if fault == "down" else server.freeze()
+    app.publish("e", 1)
+    began = time.monotonic()
+    for number in range(2, 20):
+        app.publish("e", number)
+    assert time.monotonic() - began < 5, "each would wait a second for a frozen Redis"
+    app.publish_many("e", range(20, 600))
+    asyncio.run(app.apublish("e", 600))
+    with pytest.raises(Unavailable):
+        app.publish("e", durable=False)
+    assert spool.size() == (600, 0)
+    server.start() if fault == "down" else server.thaw()
+    for number in range(601, 620):
+        app.publish("e", number)
+    wait_for(lambda: spool.size() == (0, 0))
+    assert stored(project) == list(range(620))
+
+
+@pytest.mark.parametrize("forwarder", ["reconcile", "next producer"])
+def test_the_spool_outlives_the_processes_that_filled_it(new_project, own_redis, forwarder):
+    server = own_redis()
+    server.kill()
+    project = new_project(server.url, spool="spool")
+    project.write("")
+    for number in range(3):
+        script = f"from handlers import app; app.publish('e', {number})"
+        environment = clean_environment()
+        subprocess.run(
+            [sys.executable, "-c", script], cwd=project.folder, env=environment, check=True
+        )
+    server.start()
+    if forwarder == "reconcile":
+        project.run("reconcile", "--once")
+    project.app.publish("e", 3)
+    wait_for(lambda: len(stored(project)) >= 4)
+    assert stored(project) == [0, 1, 2, 3]
+
+
+def test_a_delay_counts_from_the_publish_and_not_from_the_forwarding(new_project, own_redis):
+    server = own_redis()
+    server.kill()
+    project = new_project(server.url, spool="spool")
+    project.app.publish("e", delay=100)
+    published = time.time()
+    time.sleep(1.5)
+    server.start()
+    wait_for(lambda: project.operator.status().unrouted)
+    (delayed,) = project.operator.deliveries("unrouted", "delayed")
+    assert delayed.at - published < 101
+
+
+def test_a_full_spool_raises_and_keeps_what_it_has(new_project, own_redis):
+    server = own_redis()
+    server.kill()
+    project = new_project(server.url, spool="spool", spool_max_size="256kB")
+    accepted = []
+    with pytest.raises(Full, match="spool_max_size"):
+        for number in range(100):
+            project.app.publish("e", [number, "x" * 10_000])
+            accepted.append(number)
+    spool = Spool.of(project.app.settings)
+    assert len(accepted) > 15 and spool.path.stat().st_size <= 256 * 1024
+    server.start()
+    wait_for(lambda: spool.size() == (0, 0))
+    assert [number for number, _ in stored(project)] == accepted
+
+
+def test_a_spool_that_cant_be_written_names_both_causes(new_project, own_redis):
+    server = own_redis()
+    project = new_project(server.url, spool="dispatcher.toml/spool")
+    project.app.publish("e")
+    server.kill()
+    with pytest.raises(Unavailable, match=r"is unavailable.*spool.*can't be used") as raised:
+        project.app.publish("e")
+    assert raised.value.event_id
