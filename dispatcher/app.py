@@ -4,11 +4,13 @@ import inspect
 import os
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, Unpack, cast
+from weakref import WeakSet
 
-from . import schedule
+from . import schedule, tracing
 from .adoption import Adoption, adopted_channel, adopted_list
 from .draft import PublishOptions, Timing, draft, label
 from .errors import ConfigError, InvalidEvent
@@ -33,6 +35,9 @@ Item = TypeVar("Item")
 class Dispatcher:
     """Nothing is read or connected until it is used. Any setting may be given as an argument."""
 
+    _in_use: ClassVar["WeakSet[Dispatcher]"] = WeakSet()
+    _overrides: ClassVar[dict[str, Any]] = {}
+
     def __init__(
         self,
         name: str,
@@ -48,7 +53,7 @@ class Dispatcher:
         self.name = check_name(name, "app")
         self.lifespan = lifespan
         self.handlers: dict[str, Handler] = {}
-        self.middlewares: list[Callable[[Any], AbstractContextManager[None]]] = []
+        self._middlewares: list[Callable[[Any], AbstractContextManager[None]]] = []
         self.adoptions: list[Adoption] = []
         settings.update(url=url, namespace=namespace, release=release, spool=spool)
         self._arguments = parse_table(Settings, settings, Path())
@@ -56,7 +61,26 @@ class Dispatcher:
 
     @cached_property
     def settings(self) -> Settings:
-        return load_settings(self._config, **self._arguments)
+        self._in_use.add(self)
+        return replace(load_settings(self._config, **self._arguments), **self._overrides)
+
+    @staticmethod
+    @contextmanager
+    def _all_using(**overrides: Any) -> Iterator[None]:
+        """For `dispatcher.testing`: settings that beat every app's own, for a while."""
+
+        def switch(to: dict[str, Any]) -> None:
+            Dispatcher._overrides = to
+            for app in list(Dispatcher._in_use):
+                for cached in ("settings", "producer", "_switchboard"):
+                    vars(app).pop(cached, None)
+
+        before = Dispatcher._overrides
+        switch(overrides)
+        try:
+            yield
+        finally:
+            switch(before)
 
     @cached_property
     def producer(self) -> Producer:
@@ -105,13 +129,15 @@ class Dispatcher:
         self, topics: list[str], options: Mapping[str, Any], rule: schedule.Schedule | None = None
     ) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
-            handler = make_handler(self.name, function, topics, options, rule)
-            for other in self.handlers.values():
-                handler.check_beside(other)
-            self.handlers[handler.name] = handler
+            self._add(make_handler(self.name, function, topics, options, rule))
             return function
 
         return register
+
+    def _add(self, handler: Handler) -> None:
+        for other in self.handlers.values():
+            handler.check_beside(other)
+        self.handlers[handler.name] = handler
 
     def middleware(self, function: Middleware) -> Middleware:
         """Wraps every attempt in a generator that takes the event and yields once."""
@@ -120,8 +146,13 @@ class Dispatcher:
                 f"The middleware {function.__name__} must be a plain `def` that takes the event "
                 "and yields where the handler runs. It wraps async handlers too."
             )
-        self.middlewares.append(contextmanager(function))
+        self._middlewares.append(contextmanager(function))
         return cast(Middleware, function)
+
+    @property
+    def middlewares(self) -> list[Callable[[Any], AbstractContextManager[None]]]:
+        """Outermost first. A runner asks after the lifespan, which may have set tracing up."""
+        return [tracing.processing, *self._middlewares] if tracing.is_on() else self._middlewares
 
     def adopt_list(
         self,
@@ -153,7 +184,17 @@ class Dispatcher:
         return await self.producer.async_link.perform(self._publishing(topic, data, options))
 
     def _publishing(self, topic: str, data: object, options: Mapping[str, Any]) -> Operation[str]:
+        if tracing.is_on():
+            return self._publishing_in_span(topic, data, options)
         return self.producer.publish(draft(topic, data, options, self.settings.max_event_size))
+
+    def _publishing_in_span(
+        self, topic: str, data: object, options: Mapping[str, Any]
+    ) -> Operation[str]:
+        with tracing.producing(topic, options) as (traced, attributes):
+            event = draft(topic, data, traced, self.settings.max_event_size)
+            attributes[tracing.ID] = event_id = yield from self.producer.publish(event)
+            return event_id
 
     def publish_many(
         self,
@@ -165,8 +206,11 @@ class Dispatcher:
         **options: Unpack[Timing],
     ) -> Group:
         """Publishes each item as an event. `summary` is a topic to publish after the last ends."""
-        writer = GroupWriter(self.producer, topic, items, key, summary, options)
-        return self.producer.link.perform(writer.write(items))
+        with tracing.producing(topic, options) as (traced, attributes):
+            writer = GroupWriter(self.producer, topic, items, key, summary, traced)
+            group = self.producer.link.perform(writer.write(items))
+            attributes[tracing.COUNT] = group.count
+            return group
 
     async def apublish_many(
         self,
@@ -177,7 +221,15 @@ class Dispatcher:
         summary: str | None = None,
         **options: Unpack[Timing],
     ) -> Group:
-        writer = GroupWriter(self.producer, topic, items, key, summary, options)
+        with tracing.producing(topic, options) as (traced, attributes):
+            writer = GroupWriter(self.producer, topic, items, key, summary, traced)
+            group = await self._awrite(writer, items)
+            attributes[tracing.COUNT] = group.count
+            return group
+
+    async def _awrite(
+        self, writer: GroupWriter, items: Iterable[Any] | AsyncIterable[Any]
+    ) -> Group:
         perform = self.producer.async_link.perform
         if not isinstance(items, AsyncIterable):
             return await perform(writer.write(items))
@@ -224,8 +276,10 @@ class Dispatcher:
     def _requesting(
         self, topic: str, data: object, timeout: Duration, key: object, headers: object
     ) -> Operation[Any]:
-        event = draft(topic, data, {"key": key, "headers": headers}, self.settings.max_event_size)
-        return self.producer.request(event, seconds(timeout, "timeout", InvalidEvent))
+        wait = seconds(timeout, "timeout", InvalidEvent)
+        with tracing.producing(topic, {"key": key, "headers": headers}) as (traced, _):
+            event = draft(topic, data, traced, self.settings.max_event_size)
+            return (yield from self.producer.request(event, wait))
 
     def cancel(self, event_id: str | int) -> bool:
         """Removes an event that is still delayed. Returns whether there was one."""

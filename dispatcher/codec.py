@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-import re
 import sys
+from collections import deque
 from collections.abc import Iterator
 from decimal import Decimal
 from enum import Enum
@@ -13,9 +13,12 @@ import orjson
 
 from .errors import InvalidEvent
 
+BOM = b"\xef\xbb\xbf"
 DEEPEST = 200
 SMALLEST_INTEGER, LARGEST_INTEGER = -(2**63), 2**64 - 1
 _ADVICE: dict[type, str] = {bytes: "Decode it, or use base64.", set: "Send a list."}
+_MASK = b"**********"  # what pydantic writes in place of a secret
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _SCALARS = frozenset((str, int, bool, type(None)))
 
 
@@ -30,16 +33,19 @@ def encode(data: object, what: str = "data") -> bytes:
     return encoded
 
 
-def decode(raw: bytes | str) -> Any:
+def decode(raw: bytes | str, what: str = "It") -> Any:
     """JSON from outside. orjson would round an integer beyond 64 bits, so that is refused."""
-    text = (raw.encode(errors="surrogatepass") if isinstance(raw, str) else raw).removeprefix(
-        b"\xef\xbb\xbf"
-    )
+    text = (raw.encode(errors="surrogatepass") if isinstance(raw, str) else raw).removeprefix(BOM)
     try:
         value = orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        raise InvalidEvent(f"It isn't JSON: {error.msg}, at character {error.pos + 1}.") from None
-    if re.search(rb"[0-9]{19}", text):
+        if "UTF-8" in error.msg:
+            raise InvalidEvent(f"{what} isn't UTF-8 text.") from None
+        line = f"line {error.lineno}, " if error.lineno > 1 else ""
+        raise InvalidEvent(
+            f"{what} isn't JSON: {error.msg}, at {line}character {error.colno}."
+        ) from None
+    if b"0" * 19 in text.translate(_DIGITS_AS_ZERO):
         import json
 
         try:
@@ -49,17 +55,23 @@ def decode(raw: bytes | str) -> Any:
     return value
 
 
-def _convert(value: object) -> object:
+def is_model(value: object) -> bool:
+    pydantic = sys.modules.get("pydantic")
+    return pydantic is not None and isinstance(value, pydantic.BaseModel)
+
+
+def _convert(value: Any) -> object:
     if isinstance(value, Decimal) and value.is_finite():
         return str(value)
     if isinstance(value, float):
         return float(value)
     if isinstance(value, tuple):
         return list(value)
-    pydantic = sys.modules.get("pydantic")
-    if pydantic and isinstance(value, pydantic.BaseModel):
+    if is_model(value):
         # By alias, since that is how a model reads itself back.
-        return value.model_dump(mode="json", by_alias=True, round_trip=True)
+        encoded = orjson.dumps(value.model_dump(mode="json", by_alias=True, round_trip=True))
+        if not (_MASK in encoded and _first_fault(value, "", 0)):
+            return orjson.Fragment(encoded)
     raise TypeError
 
 
@@ -78,17 +90,26 @@ def _children(data: Any) -> Iterator[tuple[str, object]]:
         yield from ((f"[{str(key)[:60]!r}]", value) for key, value in data.items())
     elif isinstance(data, list | tuple):
         yield from ((f"[{index}]", value) for index, value in enumerate(data))
+    elif isinstance(data, set | frozenset | deque):
+        yield from (("[…]", value) for value in data)
     elif isinstance(data, Enum):
         yield ".value", data.value
     elif dataclasses.is_dataclass(data):
         yield from (
             (f".{each.name}", getattr(data, each.name)) for each in dataclasses.fields(data)
         )
-    elif (pydantic := sys.modules.get("pydantic")) and isinstance(data, pydantic.BaseModel):
-        yield from ((f".{name}", value) for name, value in data.model_dump().items())
+    elif is_model(data):
+        try:
+            dumped = data.model_dump(round_trip=True, warnings=False)
+        except ValueError:
+            return  # it contains itself
+        if isinstance(dumped, dict):
+            yield from ((f".{name}", value) for name, value in dumped.items())
+        else:
+            yield ".root", dumped
 
 
-def _first_fault(data: object, place: str, depth: int) -> str | None:
+def _first_fault(data: object, place: str, depth: int, in_model: bool = False) -> str | None:
     """Names the place and the kind of a value that can't travel, but never the value."""
     if depth > DEEPEST:
         return f"{place[:60]}… is nested more than {DEEPEST} deep, or contains itself."
@@ -96,12 +117,18 @@ def _first_fault(data: object, place: str, depth: int) -> str | None:
         return f"{place} is {data}, which JSON can't hold. Send None or a string."
     if isinstance(data, int) and not SMALLEST_INTEGER <= data <= LARGEST_INTEGER:
         return f"{place} is an integer beyond 64 bits. Send it as a string."
-    for key in data if isinstance(data, dict) else ():
+    if hasattr(data, "get_secret_value"):
+        return f"{place} is a secret, which would arrive as asterisks. Send its value, or an id."
+    for key in data if isinstance(data, dict) and not in_model else ():
         if type(key) is not str:
             return f"{place} has a key of type {type(key).__name__}. JSON's keys are strings."
     for step, child in _children(data):
-        if fault := _first_fault(child, place + step, depth + 1):
+        if fault := _first_fault(child, place + step, depth + 1, in_model or is_model(data)):
             return fault
+    if in_model:
+        return None  # pydantic writes many more types than orjson does
+    if is_model(data):
+        return _model_fault(data, place)
     try:
         orjson.dumps(data, _convert)
     except TypeError:
@@ -109,4 +136,14 @@ def _first_fault(data: object, place: str, depth: int) -> str | None:
             return f"{place} has text with a lone surrogate, which isn't valid Unicode."
         advice = _ADVICE.get(type(data), "")
         return f"{place} is of type {type(data).__name__}, which isn't JSON. {advice}".strip()
+    return None
+
+
+def _model_fault(model: Any, place: str) -> str | None:
+    try:
+        orjson.dumps(model.model_dump(mode="json", round_trip=True))
+    except (TypeError, ValueError):
+        return (
+            f"{place} is a {type(model).__name__} with a field that pydantic can't write as JSON."
+        )
     return None

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Generic, Unpack
 
-from .draft import Draft, PublishOptions, draft
+from .draft import Draft, PublishOptions
 from .errors import DispatcherError, InvalidEvent
+from .tracing import draft_for_later
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -84,7 +85,7 @@ class Event(Generic[Data]):
             raise InvalidEvent(
                 f"One delivery can emit {MOST_EMITS:,} events. Use app.publish_many."
             )
-        emitted = draft(topic, data, options, self._context.max_event_size)
+        emitted = draft_for_later(topic, data, options, self._context.max_event_size)
         event_id = emitted.id or random_id()
         self.emitted.append(emitted._replace(id=event_id))
         return event_id

@@ -1,0 +1,53 @@
+import gc
+import logging
+
+import click
+
+from .. import logs, web
+from ..app import Dispatcher
+from ..errors import ConfigError
+from ..loading import load_app
+from ..settings import Settings
+from .options import with_settings
+
+
+@click.command()
+@click.argument("app", required=False)
+@click.option("--port", type=click.IntRange(0, 65535), help="8471 unless [ingest] sets another.")
+@click.option("--host", metavar="ADDRESS", help="Any but loopback needs DISPATCHER_INGEST_TOKEN.")
+@click.option(
+    "--get-topic",
+    "get_topics",
+    metavar="TOPIC",
+    multiple=True,
+    help="Let GET /events/TOPIC publish too. May repeat.",
+)
+@click.option("--log-format", type=click.Choice(["text", "json"]))
+@with_settings("app", "log_format")
+def ingest(
+    settings: Settings, port: int | None, host: str | None, get_topics: tuple[str, ...]
+) -> None:
+    """Take events over HTTP, at POST /events/TOPIC. With APP, POST /drain runs its handlers."""
+    web.require_web_extra("dispatcher ingest")
+    from ..ingest import Door, IngestSettings
+
+    section = settings.section("ingest", IngestSettings)
+    host = host or section.host
+    if not (section.token or web.is_loopback(host)):
+        raise ConfigError(
+            f"Anyone who can reach {host} could publish. Set DISPATCHER_INGEST_TOKEN, or leave "
+            "the host at 127.0.0.1."
+        )
+    door = Door(
+        load_app(settings) if settings.app else Dispatcher("ingest"),
+        token=section.token,
+        get_topics=get_topics or section.get_topics,
+        drain=settings.app,
+        trust_loopback=True,
+    )
+    logs.configure(settings.log_format)
+    listener = web.listen(host, section.port if port is None else port)
+    logging.getLogger("dispatcher").info("Taking events at %s/events/TOPIC", web.url_of(listener))
+    # A full collection that walks every imported module would stall each waiting request.
+    gc.freeze()
+    web.serve(door, listener)

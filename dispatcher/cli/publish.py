@@ -1,0 +1,115 @@
+import io
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+import click
+import orjson
+
+from ..codec import decode
+from ..draft import draft
+from ..errors import InvalidEvent, Unavailable
+from ..lines import BadLine, key_in, publish_lines
+from ..settings import Settings
+from ..store.producer import Producer
+from ..topics import check_topic
+from ..wire import options_from_text
+from .options import with_settings
+
+VALUED_OPTIONS = (
+    ("--key", "KEY", "For order, --unique and --debounce."),
+    ("--key-field", "NAME", "Take each event's key from this field of its data."),
+    ("--id", "ID", "Your own id: running the command again adds nothing."),
+    ("--dedupe-for", "DURATION", "How long --id is remembered, if not a day."),
+    ("--delay", "DURATION", "Not before this long from now, such as 90 or 15m."),
+    ("--at", "TIME", "Not before this time: ISO 8601 with an offset, or Unix seconds."),
+    ("--expires-in", "DURATION", "Not after this long from now."),
+    ("--expires-at", "TIME", "Not after this time."),
+    ("--debounce", "QUIET[,LONGEST]", "Deliver only the last event of a burst with this key."),
+    ("--summary", "TOPIC", "With JSON Lines: publish this once all have been handled."),
+)
+
+
+def valued_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for name, metavar, text in reversed(VALUED_OPTIONS):
+        command = click.option(name, metavar=metavar, help=text)(command)
+    return command
+
+
+@click.command()
+@click.argument("topic")
+@click.argument("data", metavar="[JSON]", default="-")
+@valued_options
+@click.option("--header", "headers", metavar="NAME=VALUE", multiple=True, help="May repeat.")
+@click.option("--unique", is_flag=True, help="Skip it while one with its key is unfinished.")
+@click.option("--durable/--no-durable", default=True, help="--no-durable: for listeners only.")
+@click.option("--one", is_flag=True, help="Standard input is one JSON value, on any lines.")
+@click.option("--json", "as_json", is_flag=True, help="Print the id and the count as JSON.")
+@with_settings()
+def publish(
+    settings: Settings,
+    topic: str,
+    data: str,
+    headers: tuple[str, ...],
+    one: bool,
+    as_json: bool,
+    **given: str | bool | None,
+) -> None:
+    """Publish one event, or one for each line of JSON on standard input. Prints the id."""
+    check_topic(topic)
+    pairs = [(name, str(value)) for name, value in given.items() if value is not None]
+    options = options_from_text([*pairs, *map(_header, headers)])
+    if data == "-" and sys.stdin.isatty():
+        raise click.UsageError("Give the data as JSON (null for none), or pipe JSON Lines in.")
+    producer, stdin = Producer(settings), cast(io.BufferedReader, sys.stdin.buffer)
+    try:
+        if data != "-":
+            event_id, count = _publish_one(producer, topic, os.fsencode(data), options), 1
+        elif one:
+            whole = stdin.read(settings.max_event_size + 1)
+            event_id, count = _publish_one(producer, topic, whole, options), 1
+        else:
+            group = publish_lines(producer, topic, _arriving(stdin), options)
+            event_id, count = group.id, group.count
+    except BadLine as error:
+        raise click.ClickException(f"{error}{_advice(error)}") from None
+    except Unavailable as error:
+        again = f"--id {shlex.quote(str(error.event_id))}"
+        raise click.ClickException(f"{error} It is safe to run again with {again}.") from None
+    click.echo(orjson.dumps({"id": event_id, "count": count}) if as_json else event_id)
+    if not (count or as_json):
+        click.echo("Standard input had no lines, so no event was published.", err=True)
+
+
+def _publish_one(producer: Producer, topic: str, raw: bytes, options: dict[str, Any]) -> str:
+    limit = producer.settings.max_event_size
+    if len(raw) > limit:
+        raise InvalidEvent(f"The data is over the limit of {limit:,} bytes (max_event_size).")
+    if "summary" in options:
+        raise click.UsageError("--summary is for JSON Lines.")
+    data = decode(raw, "The data")
+    if "key_field" in options:
+        if "key" in options:
+            raise click.UsageError("--key and --key-field don't go together.")
+        options["key"] = key_in(data, options.pop("key_field"))
+    return producer.link.perform(producer.publish(draft(topic, data, options, limit)))
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise click.UsageError("--header takes NAME=VALUE.")
+    return f"headers[{name}]", value
+
+
+def _arriving(stream: io.BufferedReader) -> Iterator[bytes]:
+    return iter(lambda: stream.read1(2**18), b"")
+
+
+def _advice(error: BadLine) -> str:
+    if error.published:
+        again = f"--id {shlex.quote(error.group_id)}"
+        return f" Correct it and give the whole input again with {again}: only the rest is added."
+    return " For one value over several lines, use --one." if "end of data" in str(error) else ""

@@ -1,0 +1,21 @@
+from django.apps import AppConfig
+from django.conf import settings
+from django.utils.module_loading import autodiscover_modules
+
+from .project import project_app, project_settings
+
+
+class DispatcherConfig(AppConfig):
+    name = "dispatcher.contrib.django"
+    label = "dispatcher"
+
+    def ready(self) -> None:
+        app = project_app()
+        modules = project_settings().get("modules", ["handlers"])
+        autodiscover_modules(*[modules] if isinstance(modules, str) else modules)
+        for alias, parameters in getattr(settings, "TASKS", {}).items():
+            # By name, so that a project without tasks needn't be able to import them.
+            if not parameters["BACKEND"].startswith(("django.", "django_tasks.")):
+                from .tasks import declare_backend
+
+                declare_backend(app, alias)

@@ -1,0 +1,25 @@
+"""`manage.py dispatcher ...`: the `dispatcher` program, with Django's settings."""
+
+import os
+from datetime import timedelta
+from typing import Any
+
+from django.core.management.base import BaseCommand
+
+from .....cli import main
+from ...project import project_settings
+
+
+class Command(BaseCommand):
+    help = "Runs a dispatcher command with this project's settings and handlers."
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        given = {"app": "dispatcher.contrib.django:app"} | project_settings()
+        for name, value in given.items():
+            if name not in ("name", "modules", "lifespan") and value is not None:
+                text = value.total_seconds() if isinstance(value, timedelta) else value
+                os.environ[f"DISPATCHER_{name.upper()}"] = str(text)
+        main(argv[2:], prog_name="manage.py dispatcher")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        raise NotImplementedError("Run it from a shell. In code, use app.declare() or app.drain().")

@@ -1,0 +1,165 @@
+"""Calling handlers, and seeing what code publishes, without Redis."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any, Unpack, cast
+
+import orjson
+
+from ..app import Dispatcher
+from ..codec import encode, is_model
+from ..draft import DEDUPE_MS, Draft, PublishOptions, draft
+from ..errors import RequestFailed, Unavailable
+from ..event import Context, Data, Event
+from ..settings import Settings
+from ..store.endpoint import Call
+from ..store.link import Operation, T
+from ..store.senders import random_id
+from ..typed import converter_for, converter_to
+
+
+@dataclasses.dataclass(frozen=True)
+class Published:
+    """An event as a handler would get it. `options` are its others, with durations in seconds."""
+
+    topic: str
+    data: Any = None
+    key: str | None = None
+    headers: dict[str, str] = dataclasses.field(default_factory=dict)
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    id: str = dataclasses.field(default="", compare=False)
+
+
+def _body(event: Draft) -> bytes:
+    return orjson.dumps(event.id or random_id()) + event.after_id
+
+
+def _published(body: bytes, stored: Mapping[str, Any]) -> Published:
+    event_id, topic, key, headers, data = orjson.loads(b"[" + body)
+    options: dict[str, Any] = {}
+    for name, value in stored.items():
+        if name in ("at", "expires_at"):
+            options[name] = datetime.fromtimestamp(value / 1000, UTC)
+        elif name == "delay":
+            options[name] = max(value - 1, 0) / 1000
+        elif name in ("expires_in", "debounce") or (name == "dedupe_for" and value != DEDUPE_MS):
+            options[name] = value / 1000
+    options |= {"unique": True} if "unique" in stored else {}
+    options |= {"durable": False} if "live" in stored else {}
+    return Published(topic, data, key or None, headers or {}, options, event_id)
+
+
+class MadeEvent(Event[Data]):
+    emitted: list[Published]  # type: ignore[assignment]
+
+    def emit(self, topic: str, data: object = None, **options: Unpack[PublishOptions]) -> str:
+        event_id = super().emit(topic, data, **options)
+        added = cast(Draft, self.emitted.pop())
+        self.emitted.append(_published(_body(added), added.options))
+        return event_id
+
+
+def make_event(
+    topic: str,
+    data: object = None,
+    *,
+    handler: Callable[..., Any] | None = None,
+    id: str | int | None = None,
+    key: str | int | None = None,
+    headers: Mapping[str, str] | None = None,
+    attempt: int = 1,
+    published_at: datetime | None = None,
+    state: Any = None,
+) -> MadeEvent[Any]:
+    """An event to call a handler with. Its data has been through JSON, as a real one's has.
+
+    The data takes the type that `handler` asks for; without that, a model comes back as itself.
+    """
+    context = Context(state=state)
+    made = draft(topic, data, {"id": id, "key": key, "headers": headers}, context.max_event_size)
+    due = round((published_at.timestamp() if published_at else time.time()) * 1000)
+    fields = [due, {"attempts": attempt - 1}, *orjson.loads(b"[" + _body(made))]
+    event: MadeEvent[Any] = MadeEvent(fields, context)
+    convert = converter_for(handler) if handler else None
+    if not handler and (is_model(data) or dataclasses.is_dataclass(data)):
+        convert = converter_to(type(data))
+    if convert:
+        event.data = convert(event.data)
+    return event
+
+
+@contextmanager
+def capture(
+    app: Dispatcher, *, replies: Mapping[str, object] | None = None
+) -> Iterator[list[Published]]:
+    """Collects what `app` publishes, and sends nothing. `replies` answers `request`, by topic."""
+    recorder = _Recorder(app.settings, replies or {})
+    before = vars(app).get("producer")
+    vars(app)["producer"] = recorder
+    try:
+        yield recorder.events
+    finally:
+        vars(app).pop("producer", None)
+        vars(app).update({"producer": before} if before else {})
+
+
+def _no_redis() -> Unavailable:
+    return Unavailable("capture has no Redis. For this, use the dispatcher_redis fixture.")
+
+
+class _Link:
+    def perform(self, operation: Operation[T]) -> T:
+        try:
+            while True:
+                step = next(operation)
+                if isinstance(step, Call):
+                    raise _no_redis()
+        except StopIteration as finished:
+            return cast(T, finished.value)
+
+    def call(self, call: Call) -> Any:
+        raise _no_redis()
+
+
+class _AsyncLink:
+    async def perform(self, operation: Operation[T]) -> T:
+        return _Link().perform(operation)
+
+
+class _Recorder:
+    """Stands where an app's `Producer` does."""
+
+    link, async_link = _Link(), _AsyncLink()
+
+    def __init__(self, settings: Settings, replies: Mapping[str, object]) -> None:
+        self.settings, self._replies = settings, replies
+        self.events: list[Published] = []
+
+    def __getattr__(self, name: str) -> Any:
+        raise _no_redis()
+
+    def publish(self, event: Draft) -> Operation[str]:
+        self.events.append(published := _published(_body(event), event.options))
+        yield from ()
+        return published.id
+
+    def publish_chunk(self, header: dict[str, Any], bodies: Iterable[bytes]) -> Operation[int]:
+        self.events += [_published(body, header["options"]) for body in bodies]
+        yield from ()
+        return -1
+
+    def request(self, event: Draft, timeout: float) -> Operation[Any]:
+        yield from self.publish(event)
+        if event.topic not in self._replies:
+            raise RequestFailed(f"Nothing answers {event.topic}. Give capture replies={{...}}.")
+        return orjson.loads(encode(self._replies[event.topic], "the reply"))
+
+    def cancel(self, event_id: str) -> Operation[bool]:
+        delayed = (e for e in self.events if e.options.keys() & {"delay", "at", "debounce"})
+        cancelled = {id(event) for event in delayed if event.id == event_id}
+        self.events[:] = [event for event in self.events if id(event) not in cancelled]
+        yield from ()
+        return bool(cancelled)
