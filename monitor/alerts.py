@@ -15,8 +15,8 @@ from dispatcher.settings import Settings
 from dispatcher.store.operator import Operator
 
 from .conditions import AlertSettings, Condition, current
-from .targets import Alert, NotSent, senders
-from .text import duration, printable
+from .targets import Alert, NotSent, notice, senders
+from .text import duration
 
 MOST_UNSENT = 1000
 # What a process that was restarted a moment ago has had no time to put right.
@@ -95,18 +95,7 @@ def changes(
             alerts.append(
                 alert | {"state": "cleared", "message": message, "next_command": None, "at": now}
             )
-    alerts += [
-        Alert(
-            state="repaired",
-            kind="repair",
-            subject="",
-            critical=False,
-            message=printable(repair, 500),
-            next_command=None,
-            at=now,
-        )
-        for repair in repairs
-    ]
+    alerts += [notice("repaired", repair, now) for repair in repairs]
     return alerts, active
 
 

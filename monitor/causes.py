@@ -1,5 +1,6 @@
 """The reasons why a handler falls behind. Each function returns a finding if its reason applies."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -88,7 +89,7 @@ def find(evidence: Evidence) -> list[tuple[str, Finding]]:
         or recent.failed * 4 > recent.succeeded
     )
     if errors and errors_explain_it:
-        return errors + applying(throttled, crowded)
+        return errors
     if not handler.waiting:
         return applying(long_running) + errors
     changes = applying(slower, more_arrivals)
@@ -217,13 +218,20 @@ def _paced(evidence: Evidence) -> bool:
 def throttled(evidence: Evidence) -> Finding | None:
     handler = evidence.handler
     if _paced(evidence):
-        limit, option = f"a rate of {handler.rate}", ("--rate", "RATE")
+        twice = re.sub(r"[0-9.]+", lambda n: f"{float(n[0]) * 2:.12g}", str(handler.rate), count=1)
+        limit, option = f"a rate of {handler.rate}", ("--rate", twice)
     elif handler.max_running and handler.max_running < evidence.slots:
-        limit, option = f"{handler.max_running:,} running at once", ("--max-running", "N")
+        limit, option = (
+            f"{handler.max_running:,} running at once",
+            ("--max-running", str(handler.max_running * 2)),
+        )
     else:
         return None
     if not (until := handler.limited_until):
-        sentences = [f"It is throttled to {limit}, as its code declares."]
+        sentences = [
+            f"It is throttled to {limit}, as its code declares.",
+            "Raise that only if what it calls can take more.",
+        ]
         return Finding(sentences, command("limit", handler.name, *option, "--for", "1h"))
     ends = "has no end" if until == float("inf") else f"ends {relative(until, evidence.now)}"
     sentences = [f"It is throttled to {limit}.", f"A limit set with `dispatcher limit` {ends}."]
@@ -239,6 +247,10 @@ def crowded(evidence: Evidence) -> Finding | None:
     if not used or own + used.total() < evidence.slots or own * 3 > evidence.slots:
         return None
     if own >= (evidence.handler.max_running or evidence.slots):
+        return None
+    # Slots aren't what it lacks if it runs at about its rate.
+    interval = Rate(evidence.handler.rate).interval_seconds() if evidence.handler.rate else 0
+    if interval and max(evidence.rates.finished, 1 / evidence.rates.seconds) * interval > 0.5:
         return None
     ((other, taken),) = used.most_common(1)
     sentences = [
@@ -278,7 +290,8 @@ def ordered(evidence: Evidence) -> Finding | None:
 def slower(evidence: Evidence) -> Finding | None:
     if not evidence.slowdown:
         return None
-    return Finding(describe_slowdown(evidence), command("stacks", evidence.handler.name))
+    advice = "To see where the time goes: `stacks` for its code, `traffic` for its use of Redis."
+    return Finding([*describe_slowdown(evidence), advice], command("stacks", evidence.handler.name))
 
 
 def describe_slowdown(evidence: Evidence) -> list[str]:

@@ -1,7 +1,7 @@
 """Why a handler is behind, in a few plain sentences."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dispatcher.errors import ConfigError
 from dispatcher.store.operator import INBOX, Operator
@@ -34,7 +34,7 @@ def diagnose(
     handler = next((each for each in status.handlers if each.name == name), None)
     if not handler:
         raise ConfigError(f"There is no handler {name!r}.")
-    own = Status(status.now, [handler], status.subscribers, 0, 0, {})
+    own = replace(status, handlers=[handler])
     letters = operator.deliveries(name, "dead", newest_first=True)
     return explain(
         Evidence(
@@ -56,9 +56,9 @@ def explain(evidence: Evidence) -> Diagnosis:
     ok = in_time and all(cause in ORDINARY for cause, _ in findings)
     sentences = [] if handler.name == INBOX else [_state(evidence, ok)]
     sentences += [sentence for _, finding in findings for sentence in finding.sentences]
-    if evidence.behind and handler.waiting and evidence.at_work and evidence.rates.finished:
-        sentences.append(_outlook(evidence))
     cause, finding = findings[0]
+    if cause in (*ORDINARY, "slower") and handler.waiting and evidence.rates.finished:
+        sentences.append(_outlook(evidence))
     return Diagnosis(handler.name, cause, ok, list(map(printable, sentences)), finding.next_command)
 
 
@@ -76,6 +76,8 @@ def _outlook(evidence: Evidence) -> str:
     rates = evidence.rates
     arriving = f"{rate(rates.arrived)} arrive" if rates.arrived else "none arrive"
     left = trends.time_to_drain(evidence.handler, rates)
+    if 5 * trends.MINUTE < left < math.inf:
+        left = round(left / trends.MINUTE) * trends.MINUTE
     end = "it isn't catching up" if math.isinf(left) else f"it catches up in about {duration(left)}"
     return f"It finishes {rate(rates.finished)} and {arriving}, so {end}."
 

@@ -22,16 +22,30 @@ from .text import printable
 
 SEND_SECONDS = 10.0
 MOST_LINES = 40
+State = Literal["started", "cleared", "repaired", "test"]
 
 
 class Alert(TypedDict):
-    state: Literal["started", "cleared", "repaired"]
+    state: State
     kind: str
     subject: str
     critical: bool
     message: str
     next_command: str | None
     at: float
+
+
+def notice(state: State, message: str, at: float) -> Alert:
+    """An alert that belongs to no condition."""
+    return Alert(
+        state=state,
+        kind="repair" if state == "repaired" else state,
+        subject="",
+        critical=False,
+        message=printable(message, 500),
+        next_command=None,
+        at=at,
+    )
 
 
 class NotSent(Exception):

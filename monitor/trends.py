@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dispatcher.store.operator import Operator
 from dispatcher.store.views import Handler, Period, Status
@@ -104,18 +104,31 @@ def current_rates(
     before = {handler.name: handler.totals for handler in earlier.handlers} if earlier else {}
     found = {}
     for handler in status.handlers:
+        sample = None
         if earlier and (totals := before.get(handler.name)) and status.now > earlier.now:
             change = {name: count - totals[name] for name, count in handler.totals.items()}
-            if change["succeeded"] + change["failed"] >= 3:
-                found[handler.name] = _rates(change, status.now - earlier.now)
-                continue
-        # A slow handler that has long been behind needs a longer look.
-        minutes = 10 if handler.lag_seconds > 10 * MINUTE else 1
-        periods = operator.history(handler.name, status.now - minutes * MINUTE)
-        recent = rates(periods, status.now)
-        enough = recent.finished * recent.seconds >= ENOUGH_RUNS
-        found[handler.name] = recent if enough else rates(periods, status.now, minutes)
+            sample = _rates(change, status.now - earlier.now)
+        if sample and round((sample.succeeded + sample.failed) * sample.seconds) >= 3:
+            found[handler.name] = sample
+            continue
+        recent = _from_history(operator, handler, status.now)
+        # Had events kept arriving at that rate, the sample would have seen some.
+        burst_is_over = sample and not sample.arrived and recent.arrived * sample.seconds >= 3
+        found[handler.name] = replace(recent, arrived=0.0) if burst_is_over else recent
     return found
+
+
+def _from_history(operator: Operator, handler: Handler, now: float) -> Rates:
+    # A slow handler that has long been behind needs a longer look.
+    minutes = 10 if handler.lag_seconds > 10 * MINUTE else 1
+    periods = operator.history(handler.name, now - minutes * MINUTE)
+    recent = rates(periods, now)
+    began_now = handler.waiting * 2 > recent.arrived * recent.seconds > 0
+    if began_now and 1 < handler.lag_seconds < recent.seconds:
+        # Nearly all of it happened since the backlog began; the idle time before says nothing.
+        return _rates(vars(merge(periods, 0, 0)), handler.lag_seconds)
+    enough = recent.finished * recent.seconds >= ENOUGH_RUNS
+    return recent if enough else rates(periods, now, minutes)
 
 
 def has_new_backlog(handler: Handler) -> bool:

@@ -109,7 +109,8 @@ def _where(delivery: Delivery, now: float) -> str:
         "dead": f"died {when}",
         "delayed": f"delayed, due {when}",
         "retrying": f"retrying, due {when}",
-    }.get(delivery.place, f"{delivery.place}, due {when}")
+        "running": "running",
+    }.get(delivery.place, f"{delivery.place} since {when}")
     return state + (f", {count(delivery.attempts, 'attempt')} spent" if delivery.attempts else "")
 
 
@@ -120,14 +121,14 @@ def _data(delivery: Delivery, limit: int | None = None) -> str:
 
 
 def _in_brief(delivery: Delivery, now: float, with_handler: bool) -> str:
-    room = min(terminal.width() - 2, LONGEST_PREVIEW)
+    room = min(max(terminal.width(), 20) - 9, LONGEST_PREVIEW)
     key = f" key={delivery.key}" if delivery.key else ""
     handler = f"{delivery.handler}: " if with_handler and delivery.handler != UNROUTED else ""
     lines = [
         bold(printable(delivery.id)) + printable(f"  {delivery.topic or '(unreadable)'}{key}"),
         handler + _where(delivery, now),
-        _data(delivery, room),
-        printable(delivery.error or "", room),
+        f"data:  {_data(delivery, room)}",
+        delivery.error and f"error: {printable(delivery.error, room)}",
     ]
     return "\n  ".join(filter(None, lines))
 

@@ -106,7 +106,9 @@ def _handlers(look: Overview) -> list[str]:
     rows = []
     for each in look.status.handlers:
         rates = look.rates[each.name]
-        if math.isinf(left := time_to_drain(each, rates)):
+        if each.blocked_keys and each.behind_keys == each.waiting > 0 and not each.running:
+            drains = "blocked"
+        elif math.isinf(left := time_to_drain(each, rates)):
             drains = "paused" if each.paused else "growing" if rates.finished else "stalled"
         else:
             drains = brief(left)

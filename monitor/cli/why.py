@@ -18,7 +18,9 @@ def why(operator: Operator, handler: str | None, as_json: bool) -> None:
     Without HANDLER, explains each one that has a problem.
     """
     earlier, status = two_looks(operator, [operator.resolve(handler)] if handler else None)
-    found = [diagnose(operator, status, each.name, earlier) for each in status.handlers]
+    # The one furthest beyond its max_lag comes last, nearest the prompt.
+    handlers = sorted(status.handlers, key=lambda each: each.lag_seconds - each.max_lag_seconds)
+    found = [diagnose(operator, status, each.name, earlier) for each in handlers]
     if as_json:
         return print_json(found[0] if handler and found else found)
     shown = [each for each in found if handler or not each.ok]
