@@ -4,6 +4,8 @@ import asyncio
 import os
 from collections import deque
 from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -61,6 +63,7 @@ class _LoopLink:
     def __init__(self, patience: Patience) -> None:
         self._patience = patience
         self._endpoint = patience.endpoint
+        self._loop = asyncio.get_running_loop()
         self._idle: list[AbstractConnection] = []
         self._publishing = False
         self._queued: deque[tuple[Call, float, asyncio.Future[None]]] = deque()
@@ -129,26 +132,21 @@ class _LoopLink:
                 sent.set_result(None)
 
     async def call(self, call: Call, ends_at: float) -> Any:
-        failures = 0
+        errors: tuple[Exception, ...] = ()
         while True:
             wait = self._patience.time_left(ends_at)
             try:
                 async with asyncio.timeout(wait):
                     return await self._try(call, wait)
             except FAILURES as error:
-                failures += 1
+                errors += (error,)
                 await self._close_idle()
-                await asyncio.sleep(self._patience.pause_after(error, failures, ends_at))
+                await asyncio.sleep(self._patience.pause_after(errors, ends_at))
 
     async def _try(self, call: Call, wait: float) -> Any:
         connection = self._idle.pop() if self._idle else await asyncio.to_thread(self._describe)
         try:
-            try:
-                reply = await self._exchange(connection, call, False, wait)
-            except NoScriptError:
-                if self._endpoint.settings.replicas:
-                    await connection.disconnect(nowait=True)  # WAIT's reply is still to come
-                reply = await self._exchange(connection, call, True, wait)
+            reply = await self._exchange(connection, call, False, wait)
         except BaseException:
             await connection.disconnect(nowait=True)
             raise
@@ -163,17 +161,32 @@ class _LoopLink:
     ) -> Any:
         commands = self._endpoint.pack(call, with_source, wait)
         await connection.send_packed_command(commands, False)
-        reply = await connection.read_response()
+        try:
+            reply = await connection.read_response()
+        except NoScriptError:
+            for _ in commands[1:]:
+                await connection.read_response()
+            return await self._exchange(connection, call, True, wait)
         if len(commands) > 1:
+            await connection.read_response()
             self._endpoint.confirm_copies(await connection.read_response())
         return reply
 
     def _describe(self) -> AbstractConnection:
         """An unopened connection to the primary, which the blocking code finds and vets."""
-        options = self._endpoint.locate(self._patience.timeout)
-        self._endpoint.open(options).disconnect()
-        options.pop("max_connections", None)
-        twin = getattr(redis.asyncio, options.pop("connection_class").__name__)
+        endpoint, timeout = self._endpoint, self._patience.timeout
+        vetted = endpoint.connect(timeout, timeout, to_work=True)
+        vetted.disconnect()
+        options = endpoint.options_of(vetted)
+        twin = getattr(redis.asyncio, type(vetted).__name__)
         # The deadline is ours; redis-py's own timeout would start a task for each write.
         connection: AbstractConnection = twin(**options | {"socket_timeout": None})
+        endpoint.topology.tether(connection, endpoint.prefix, options, partial(_cut, self._loop))
         return connection
+
+
+def _cut(loop: asyncio.AbstractEventLoop, connection: AbstractConnection) -> None:
+    """Fails its reads and writes, from any thread."""
+    if writer := connection._writer:
+        with suppress(RuntimeError):  # its loop has closed
+            loop.call_soon_threadsafe(writer.transport.abort)

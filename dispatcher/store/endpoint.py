@@ -1,9 +1,12 @@
 """A namespace on a Redis: opening connections to it, and reading its errors."""
 
+import re
+import socket
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import hiredis
 import redis
@@ -12,15 +15,21 @@ from redis.connection import AbstractConnection
 
 from ..errors import ConfigError, DispatcherError, Full, InvalidEvent, Unavailable
 from ..settings import Settings
-from . import scripts
+from . import scripts, vetting
 from .keys import CHANNELS, FORMAT, KEYS
-from .topology import Options, topology_of
+from .topology import Options, timed, topology_of
+from .vetting import parse_info as parse_info
 
 Argument = bytes | str | int | float
 FAILURES = (redis.RedisError, exceptions.RedisClusterException, OSError)
 # The server is there but can't serve yet, or is no longer the one to ask.
 PASSING = {"ASK", "BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MISCONF", "MOVED"}
 PASSING |= {"NOREPLICAS", "READONLY", "TRYAGAIN", "UNBLOCKED"}
+TLS_REFUSALS = re.compile(r"\[SSL[:\]].*(certificate|unknown.ca|PEM lib|key.values)", re.IGNORECASE)
+
+
+class TooFewCopies(redis.RedisError):
+    pass
 
 
 class Call(NamedTuple):
@@ -48,30 +57,39 @@ class Endpoint:
         return self._channels + CHANNELS[name] + subject
 
     def pack(self, call: Call, with_source: bool, timeout: float) -> list[bytes]:
-        """The call, and WAIT after it if it must reach replicas."""
+        """The call. If it must reach replicas, a mark and WAIT follow."""
         name, arguments, keys = call
         if name is None:
             return [hiredis.pack_command(tuple(arguments))]
         script = scripts.load(name)
         verb = (b"EVAL", script.source) if with_source else (b"EVALSHA", script.sha)
-        opening = (len(keys), *keys) if keys else self._opening
+        # Like the prefix, the added key never exists, so no script starts in a migrating slot.
+        opening = (len(keys) + 1, *keys, f"{keys[-1]}:absent") if keys else self._opening
         commands = [hiredis.pack_command((*verb, *opening, *arguments))]
         if self.settings.replicas and name in scripts.PUBLISHING:
+            mark = (b"EVAL", scripts.load("mark").source, *self._opening)
             wait = (b"WAIT", self.settings.replicas, max(int(timeout * 800), 1))
-            commands.append(hiredis.pack_command(wait))
+            commands += map(hiredis.pack_command, (mark, wait))
         return commands
 
     def confirm_copies(self, copies: int) -> None:
         if copies < (wanted := self.settings.replicas):
-            raise redis.TimeoutError(f"{copies} of {wanted} replicas confirmed the write")
+            raise TooFewCopies(f"{copies} of {wanted} replicas confirmed the write")
 
-    def connect(self, timeout: float, within: float, key: str | None = None) -> AbstractConnection:
+    def connect(
+        self, timeout: float, within: float, key: str | None = None, *, to_work: bool = False
+    ) -> AbstractConnection:
         """A thread does it, since name look-ups and handshakes have no overall timeout."""
         outcome: SimpleQueue[AbstractConnection | Exception] = SimpleQueue()
+        key = key or self.prefix
 
         def work() -> None:
             try:
-                outcome.put(self.open(self.locate(timeout, key)))
+                options = self.locate(timeout, key)
+                self.topology.tether(outcome, key, options, _stop_waiting)
+                connection = self.open(options, to_work=to_work)
+                self.topology.tether(connection, key, options, cut)
+                outcome.put(connection)
             except Exception as error:
                 outcome.put(error)
 
@@ -85,59 +103,46 @@ class Endpoint:
         return connection
 
     def locate(self, timeout: float, key: str | None = None) -> Options:
-        return {
-            "connection_class": redis.Connection,
-            **self.topology.locate(key or self.prefix, timeout),
-            # These beat the URL's: our deadlines and resends depend on them.
-            "socket_timeout": timeout,
-            "socket_connect_timeout": timeout,
-            "protocol": 2,
-            "decode_responses": False,
-            "health_check_interval": 0,
-            "retry_on_timeout": False,
-            "driver_info": None,
-        }
+        return timed(self.topology.locate(key or self.prefix), timeout)
 
-    def open(self, options: Options) -> AbstractConnection:
-        """Connects, and refuses a Redis on which the promises can't hold."""
-        options = dict(options)
-        options.pop("max_connections", None)
+    def options_of(self, connection: AbstractConnection) -> Options:
+        """The arguments for another connection to the same server."""
+        options = timed(self.topology.options, connection.socket_timeout or 0)
+        del options["connection_class"]
+        if isinstance(connection, redis.Connection):
+            options |= {"host": connection.host, "port": connection.port}
+        return options
+
+    def open(self, options: Options, *, to_work: bool = False) -> AbstractConnection:
+        """Connects and vets. A connection that only looks on may go to a replica, as any user."""
+        options, label = dict(options), self.topology.label
+        connection: AbstractConnection = options.pop("connection_class")(**options)
         try:
-            connection: AbstractConnection = options.pop("connection_class")(**options)
-        except TypeError as error:
-            raise ConfigError(f"The Redis URL has an unknown option: {error}") from None
-        try:
-            connection.send_command("INFO")
-            self._vet(parse_info(connection.read_response()))
-        except exceptions.NoPermissionError:
-            pass
+            info = vetting.read_info(connection)
+            vetting.vet_server(info, label, self.settings.allow_eviction)
+            if to_work:
+                vetting.vet_role(info)
+            if to_work and "username" in options:
+                vetting.vet_rules(connection, label, self.prefix, self._channels)
         except BaseException:
             connection.disconnect()
             raise
         return connection
 
-    def _vet(self, info: dict[str, str]) -> None:
-        label, version = self.topology.label, info.get("redis_version", "7")
-        if int(version.split(".")[0]) < 7:
-            raise ConfigError(
-                f"Redis at {label} is version {version}. Use 7.0 or later, or Valkey."
-            )
-        policy = info.get("maxmemory_policy", "")
-        evicts = policy.startswith("allkeys") and info.get("maxmemory") != "0"
-        if evicts and not self.settings.allow_eviction:
-            raise ConfigError(
-                f"Redis at {label} has maxmemory-policy {policy}, so it can discard waiting "
-                "events. Set maxmemory-policy noeviction (or volatile-*) on it, or set "
-                "allow_eviction = true to accept the loss."
-            )
-
     def refusal(self, error: Exception) -> DispatcherError | None:
         """The error to raise at once, or None if trying again may help."""
         label, code = self.topology.label, getattr(error, "status_code", None)
-        if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
-            return ConfigError(f"Redis at {label} refused the URL's user or password: {error}")
+        said = _text(error)
+        if isinstance(error, exceptions.AuthenticationError):
+            return ConfigError(f"Redis at {label} refused the URL's user or password: {said}.")
+        if isinstance(error, exceptions.NoPermissionError):
+            return ConfigError(f"The URL's user lacks an ACL rule on Redis at {label}: {said}.")
         if not isinstance(error, redis.ResponseError):
-            return None
+            advice = "Check the URL's ssl_ca_certs, ssl_certfile and ssl_keyfile."
+            refused = TLS_REFUSALS.search(said)
+            return ConfigError(f"TLS with {label} failed: {said}. {advice}") if refused else None
+        if code == "MOVED" and not self.topology.follows_redirects:
+            return ConfigError(f"Redis at {label} is in a Cluster. Use redis+cluster://{label}.")
         if code in PASSING:
             self.generation += code in ("MOVED", "READONLY", "UNBLOCKED")
             return None
@@ -151,14 +156,27 @@ class Endpoint:
                 f"{str(error).split()[1]}, and this version reads format {FORMAT}. "
                 "Upgrade redis-dispatcher."
             )
-        return DispatcherError(f"Redis at {label} refused a command: {error}")
+        return DispatcherError(f"Redis at {label} refused a command: {said}")
 
     def unavailable(self, error: Exception) -> Unavailable:
         hint = " Is `dispatcher up` running?" if self.settings.url == "private" else ""
-        cause = str(error).rstrip(". ") or "no reply in time"
+        cause = _text(error) or "no reply in time"
+        if getattr(error, "status_code", None) in ("ASK", "MOVED", "TRYAGAIN"):
+            cause = "the slot is moving to another node"
         return Unavailable(f"Redis at {self.topology.label} is unavailable: {cause}.{hint}")
 
 
-def parse_info(reply: Any) -> dict[str, str]:
-    lines = reply.decode(errors="replace").splitlines()
-    return dict(line.split(":", 1) for line in lines if ":" in line)
+def _text(error: Exception) -> str:
+    # Redis quotes an unknown command's arguments, which may be a password or an event.
+    return str(error).partition(", with args beginning")[0].rstrip(". ")
+
+
+def cut(connection: AbstractConnection) -> None:
+    """Fails its reads and writes, from any thread. After `disconnect` it would quietly reopen."""
+    if held := connection._sock:
+        with suppress(OSError):
+            socket.socket.shutdown(held, socket.SHUT_RDWR)  # TLS's own would drop the encryption
+
+
+def _stop_waiting(outcome: SimpleQueue[AbstractConnection | Exception]) -> None:
+    outcome.put(redis.ConnectionError("The primary has moved"))

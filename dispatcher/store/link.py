@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from time import monotonic, sleep
 from typing import Any, TypeAlias, TypeVar
 
+import redis
 from redis.connection import AbstractConnection
 from redis.exceptions import NoScriptError
 
@@ -18,6 +19,7 @@ from .endpoint import FAILURES, Call, Endpoint
 T = TypeVar("T")
 Operation: TypeAlias = Generator[Call | Callable[[], Any], Any, T]
 MOST_IDLE_CONNECTIONS = 64
+TIMEOUTS = (TimeoutError, redis.TimeoutError)
 
 
 class Patience:
@@ -30,13 +32,16 @@ class Patience:
         self.timeout = deadline / 2
         self.most_failures = most_failures
 
-    def pause_after(self, error: Exception, failures: int, ends_at: float) -> float:
+    def pause_after(self, errors: tuple[Exception, ...], ends_at: float) -> float:
         """Seconds to wait before the resend. Raises if there is to be none."""
-        if refusal := self.endpoint.refusal(error):
+        if refusal := self.endpoint.refusal(errors[-1]):
             raise refusal from None
+        failures = len(errors)
         pause = min(0.01 * (failures - 1) ** 2, 0.2)
         if failures >= self.most_failures or monotonic() + pause + self.deadline / 25 > ends_at:
-            raise self.endpoint.unavailable(error) from None
+            # The last tries have so little time that their running out of it explains nothing.
+            telling = [error for error in errors if not isinstance(error, TIMEOUTS)]
+            raise self.endpoint.unavailable((telling or errors)[-1]) from None
         return pause
 
     def time_left(self, ends_at: float) -> float:
@@ -75,29 +80,26 @@ class Link(Patience):
     def call(self, call: Call) -> Any:
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
-        ends_at, failures = monotonic() + self.deadline, 0
+        ends_at = monotonic() + self.deadline
+        errors: tuple[Exception, ...] = ()
         while True:
             try:
-                return self._try(call, ends_at, fresh=failures > 0)
+                return self._try(call, ends_at, errors != ())
             except FAILURES as error:
-                failures += 1
+                errors += (error,)
                 # Whatever broke one connection has probably broken the others.
                 self.close()
-                sleep(self.pause_after(error, failures, ends_at))
+                sleep(self.pause_after(errors, ends_at))
 
     def _try(self, call: Call, ends_at: float, fresh: bool) -> Any:
         try:
             connection, wait = self._idle.pop(), self.time_left(ends_at) if fresh else None
         except IndexError:
-            connection = self.endpoint.connect(self.timeout, self.time_left(ends_at), self._key)
+            within = self.time_left(ends_at)
+            connection = self.endpoint.connect(self.timeout, within, self._key, to_work=True)
             wait = self.time_left(ends_at)
         try:
-            try:
-                reply = self._exchange(connection, call, False, wait)
-            except NoScriptError:
-                if self.endpoint.settings.replicas:
-                    connection.disconnect()  # WAIT's reply is still to come
-                reply = self._exchange(connection, call, True, self.time_left(ends_at))
+            reply = self._exchange(connection, call, False, wait, ends_at)
         except BaseException:
             # An unread reply would reach the next caller.
             connection.disconnect()
@@ -107,14 +109,25 @@ class Link(Patience):
         return reply
 
     def _exchange(
-        self, connection: AbstractConnection, call: Call, with_source: bool, wait: float | None
+        self,
+        connection: AbstractConnection,
+        call: Call,
+        with_source: bool,
+        wait: float | None,
+        ends_at: float,
     ) -> Any:
         commands = self.endpoint.pack(call, with_source, wait or self.timeout)
         connection.send_packed_command(commands, False)
-        # Passing a timeout costs two system calls, so the usual case leaves the socket's own.
-        reply = connection.read_response(timeout=wait) if wait else connection.read_response()
+        try:
+            # Passing a timeout costs two system calls, so the usual case leaves the socket's own.
+            reply = connection.read_response(timeout=wait) if wait else connection.read_response()
+        except NoScriptError:
+            for _ in commands[1:]:
+                connection.read_response(timeout=self.time_left(ends_at))
+            return self._exchange(connection, call, True, self.time_left(ends_at), ends_at)
         if len(commands) > 1:
-            self.endpoint.confirm_copies(connection.read_response(timeout=wait or self.timeout))
+            connection.read_response(timeout=self.time_left(ends_at))
+            self.endpoint.confirm_copies(connection.read_response(timeout=self.time_left(ends_at)))
         return reply
 
     def close(self) -> None:

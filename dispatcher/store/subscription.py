@@ -1,8 +1,11 @@
 """A pub/sub connection that keeps itself alive, and says when messages may have been missed."""
 
 import logging
+import select
+import socket
 import threading
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from time import monotonic
 
@@ -10,7 +13,7 @@ import redis
 from redis.connection import AbstractConnection
 
 from ..errors import DispatcherError
-from .endpoint import FAILURES, Endpoint
+from .endpoint import FAILURES, Endpoint, cut
 
 log = logging.getLogger("dispatcher")
 
@@ -23,7 +26,8 @@ class Subscription:
     """`on_message(name, data)` gets the channel, or the pattern that matched.
 
     `on_subscribed(name)` follows every confirmation, since pub/sub forgets what came before it.
-    Both run in this subscription's own thread.
+    Both run in this subscription's own thread. Only that thread uses the connection, since TLS
+    can't read in one and write in another.
     """
 
     def __init__(
@@ -44,8 +48,9 @@ class Subscription:
             "SUBSCRIBE": set(plain),
             "PSUBSCRIBE": self._patterns,
         }
+        self._changes: deque[tuple[str, str]] = deque()
+        self._bell: socket.socket | None = None
         self._connection: AbstractConnection | None = None
-        self._sending = threading.RLock()
         self._closed = threading.Event()
         self.healthy = False
         self.error: DispatcherError | None = None
@@ -56,29 +61,27 @@ class Subscription:
 
     def close(self) -> None:
         self._closed.set()
-        self._disconnect()
+        self.healthy = False
+        if connection := self._connection:
+            cut(connection)
 
     def add_pattern(self, glob: str) -> None:
-        with self._sending:
-            self._patterns.add(glob)
-            self._send("PSUBSCRIBE", glob)
+        self._change("PSUBSCRIBE", glob)
 
     def remove_pattern(self, glob: str) -> None:
-        with self._sending:
-            self._patterns.discard(glob)
-            self._send("PUNSUBSCRIBE", glob)
+        self._change("PUNSUBSCRIBE", glob)
 
-    def _send(self, *command: str) -> None:
-        # On a closed connection redis-py would reconnect, with no subscriptions.
-        if self._connection and self._connection.is_connected:
-            with suppress(*FAILURES):  # the reader meets the same failure
-                self._connection.send_command(*command)
+    def _change(self, verb: str, glob: str) -> None:
+        self._changes.append((verb, glob))
+        if bell := self._bell:
+            with suppress(OSError):  # it is ringing already, or its thread has ended
+                bell.send(b"!")
 
-    def _disconnect(self) -> None:
-        with self._sending:
-            connection, self._connection, self.healthy = self._connection, None, False
-        if connection:
-            connection.disconnect()
+    def _apply_changes(self) -> Iterator[tuple[str, str]]:
+        while self._changes:
+            verb, glob = self._changes.popleft()
+            (self._patterns.add if verb == "PSUBSCRIBE" else self._patterns.discard)(glob)
+            yield verb, glob
 
     def _run(self) -> None:
         pause = 0.0
@@ -91,32 +94,45 @@ class Subscription:
             except FAILURES as error:
                 self.error = self._endpoint.refusal(error) or self._endpoint.unavailable(error)
             except Exception:
-                # Closing a connection under its reader surfaces as anything.
-                if not self._closed.is_set():
-                    log.exception("A subscription failed, and starts again")
+                log.exception("A subscription failed, and starts again")
             finally:
-                self._disconnect()
-            pause = 0.0 if monotonic() - began > 0.05 else min(pause * 2 + 0.01, 0.25)
+                connection, self._connection, self.healthy = self._connection, None, False
+                if connection:
+                    connection.disconnect()
+            pause = 0.0 if monotonic() - began > 0.5 else min(pause * 2 + 0.01, 0.25)
 
     def _listen(self) -> None:
         generation = self._endpoint.generation
-        connection = self._endpoint.connect(PONG_WITHIN_SECONDS, within=PONG_WITHIN_SECONDS / 2)
-        with self._sending:
-            self._connection = connection
+        connection = self._connection = self._endpoint.connect(
+            PONG_WITHIN_SECONDS, within=PONG_WITHIN_SECONDS / 2, to_work=True
+        )
+        bell, ringing = socket.socketpair()
+        with bell, ringing:
+            bell.setblocking(False)
+            self._bell = bell
+            deque(self._apply_changes(), maxlen=0)
             for verb, names in self._wanted.items():
                 if names:
-                    self._send(verb, *names)
+                    connection.send_command(verb, *names)
+            self._read(connection, ringing, generation)
+
+    def _read(
+        self, connection: AbstractConnection, ringing: socket.socket, generation: int
+    ) -> None:
+        either = select.poll()
+        for source in (connection._sock, ringing):
+            either.register(source, select.POLLIN)  # type: ignore[arg-type]
         heard_at, pinged_at = monotonic(), None
         while not self._closed.is_set() and generation == self._endpoint.generation:
-            if not connection.is_connected:
-                raise redis.ConnectionError("Connection closed")
-            if connection.can_read(timeout=1.0):
+            if self._changes:
+                for change in self._apply_changes():
+                    connection.send_command(*change)
+            if connection.can_read(timeout=0) or _has_arrived(either, ringing):
                 self._dispatch(connection.read_response())
                 heard_at, pinged_at = monotonic(), None
             elif pinged_at is None and monotonic() - heard_at > PING_AFTER_SECONDS:
                 pinged_at = monotonic()
-                with self._sending:
-                    self._send("PING")
+                connection.send_command("PING")
             elif pinged_at is not None and monotonic() - pinged_at > PONG_WITHIN_SECONDS:
                 raise redis.TimeoutError("The subscription went silent")
 
@@ -129,3 +145,11 @@ class Subscription:
             self._on_subscribed(reply[1].decode())
         elif kind == b"sunsubscribe":
             raise redis.ConnectionError("The namespace's slot moved")
+
+
+def _has_arrived(either: "select.poll", ringing: socket.socket) -> bool:
+    """Waits up to a second for Redis, or until the bell rings."""
+    ready = dict(either.poll(1000))
+    if ready.pop(ringing.fileno(), None):
+        ringing.recv(4096)
+    return bool(ready)

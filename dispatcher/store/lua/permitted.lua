@@ -1,0 +1,32 @@
+#!lua flags=no-writes
+--- standalone
+-- A script that meets a missing ACL rule stops half-way, and keeps what it wrote. This looks first.
+-- ARGV: the keys' prefix and the channels'. Reply: the rules that the user lacks.
+local NS, CHANNELS = ARGV[1], ARGV[2]
+local lacking = {}
+
+-- By their least number of arguments. Each gets a key of the namespace for every one.
+local commands = {
+  [0] = 'TIME',
+  'DEL EXISTS HGETALL HKEYS HLEN HRANDFIELD HVALS LLEN LPOP RPOP SCARD SMEMBERS UNLINK ZCARD',
+  'HDEL HEXISTS HGET HMGET LINDEX LPUSH PEXPIRE RENAME RPUSH SADD SISMEMBER SREM ZREM ZSCORE',
+  'HINCRBY HSET HSETNX LRANGE ZADD ZCOUNT ZRANGE ZRANGEBYLEX ZRANGEBYSCORE ZREMRANGEBYRANK '
+    .. 'ZREMRANGEBYSCORE ZREVRANGE',
+}
+local refused_keys = true
+for count = 0, #commands do
+  for name in string.gmatch(commands[count], '%S+') do
+    if not redis.acl_check_cmd(name, unpack({K.meta, K.meta, K.meta}, 1, count)) then
+      table.insert(lacking, '+' .. string.lower(name))
+    elseif count > 0 then
+      refused_keys = false
+    end
+  end
+end
+if refused_keys then lacking = {'~' .. NS .. '*'} end
+
+if not redis.acl_check_cmd('PUBSUB', 'SHARDNUMSUB') then table.insert(lacking, '+pubsub|shardnumsub') end
+if not (redis.acl_check_cmd('PUBLISH', C.topic .. 'any', '') and redis.acl_check_cmd('SPUBLISH', C.wake, '')) then
+  table.insert(lacking, '+publish +spublish &' .. NS .. '*')
+end
+return lacking

@@ -1,0 +1,53 @@
+"""Refuses a server on which the promises can't hold, before anything is written to it."""
+
+from typing import Any
+
+import redis
+from redis.connection import AbstractConnection
+from redis.exceptions import NoPermissionError
+
+from ..errors import ConfigError
+from . import scripts
+
+
+def parse_info(reply: Any) -> dict[str, str]:
+    lines = reply.decode(errors="replace").splitlines()
+    return dict(line.split(":", 1) for line in lines if ":" in line)
+
+
+def read_info(connection: AbstractConnection) -> dict[str, str]:
+    connection.send_command("INFO")
+    try:
+        return parse_info(connection.read_response())
+    except NoPermissionError:
+        return {}
+
+
+def vet_server(info: dict[str, str], label: str, allow_eviction: bool) -> None:
+    if "sentinel_masters" in info:
+        raise ConfigError(f"{label} is a sentinel. Use redis+sentinel://{label}/name.")
+    version = info.get("redis_version", "7")
+    if int(version.split(".")[0]) < 7:
+        raise ConfigError(f"Redis at {label} is version {version}. Use 7.0 or later, or Valkey.")
+    policy = info.get("maxmemory_policy", "")
+    if policy.startswith("allkeys") and info.get("maxmemory") != "0" and not allow_eviction:
+        raise ConfigError(
+            f"Redis at {label} has maxmemory-policy {policy}, so it can discard waiting "
+            "events. Set maxmemory-policy noeviction (or volatile-*) on it, or set "
+            "allow_eviction = true to accept the loss."
+        )
+
+
+def vet_role(info: dict[str, str]) -> None:
+    """A replica takes subscriptions and reads, so a subscriber there would look well, and dead."""
+    if info.get("role") == "slave":
+        raise redis.ReadOnlyError("it is a replica, not the primary", status_code="READONLY")
+
+
+def vet_rules(connection: AbstractConnection, label: str, keys: str, channels: str) -> None:
+    connection.send_command("EVAL", scripts.load("permitted").source, 0, keys, channels)
+    if lacking := connection.read_response():
+        raise ConfigError(
+            f"The URL's user lacks ACL rules on Redis at {label}. "
+            f"Add: {b' '.join(lacking).decode()}"
+        )
