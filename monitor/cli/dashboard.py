@@ -1,0 +1,34 @@
+import logging
+from dataclasses import replace
+
+import click
+
+from dispatcher import logs, web
+from dispatcher.cli.options import with_settings
+from dispatcher.errors import ConfigError
+from dispatcher.settings import Settings, parse_table
+from dispatcher.store.operator import Operator
+from dispatcher.supervision.dashboard_settings import DashboardSettings
+
+
+@click.command()
+@click.option("--port", metavar="N", help=f"The port, if not {DashboardSettings.port}.")
+@click.option("--host", metavar="ADDRESS", help="Where to listen. Only loopback needs no password.")
+@with_settings()
+def dashboard(settings: Settings, port: str | None, host: str | None) -> None:
+    """Serve the dashboard, with /metrics for Prometheus and /health."""
+    web.require_web_extra("dispatcher dashboard", "jinja2", "prometheus_client")
+    from ..dashboard.app import create_app
+
+    given = parse_table(DashboardSettings, {"host": host, "port": port}, settings.folder, "--")
+    own = replace(settings.section("dashboard", DashboardSettings), **given)
+    if not own.password and not web.is_loopback(own.host):
+        raise ConfigError(
+            f"On {own.host}, other machines could read and delete events, so the dashboard needs "
+            "a password. Set DISPATCHER_DASHBOARD_PASSWORD, or leave the host at 127.0.0.1."
+        )
+    logs.configure(settings.log_format)
+    app = create_app(Operator(settings), own)
+    listener = web.listen(own.host, own.port)
+    logging.getLogger("dispatcher.dashboard").info("The dashboard is at %s", web.url_of(listener))
+    web.serve(app, listener, lifespan="off")

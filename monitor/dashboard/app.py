@@ -1,0 +1,75 @@
+"""The dashboard's addresses. A GET only looks; whatever changes something is a POST."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from dispatcher.errors import DispatcherError
+from dispatcher.store.operator import Operator
+from dispatcher.supervision.dashboard_settings import DashboardSettings
+
+from .. import metrics
+from . import dead, handlers, listings, overview
+from .guard import Guard
+from .visit import Site, Visit
+
+View = Callable[[Visit], Response]
+PAGES: dict[str, View] = {
+    "/": overview.page,
+    "/handlers/{name}": handlers.page,
+    "/dead": dead.index,
+    "/dead/{name}": dead.page,
+    "/dead/{name}/raw": dead.raw,
+    "/dead/{name}/confirm": dead.confirm,
+    "/schedules": listings.schedules,
+    "/subscribers": listings.subscribers,
+    "/groups": listings.groups,
+}
+ACTIONS: dict[str, View] = {
+    "/handlers/{name}/pause": handlers.pause,
+    "/handlers/{name}/resume": handlers.resume,
+    "/handlers/{name}/run": handlers.run_now,
+    "/dead/{name}/retry": dead.retry,
+    "/dead/{name}/delete": dead.delete,
+    "/tasks/{id}/stop": Visit.stop_task,
+}
+
+
+def create_app(operator: Operator, settings: DashboardSettings) -> Starlette:
+    site = Site(operator)
+
+    def route(path: str, view: View, method: str) -> Route:
+        return Route(path, lambda request: view(Visit(site, request)), methods=[method])
+
+    def health(_: Request) -> Response:
+        """Needs no password, so it says nothing more than this."""
+        try:
+            operator.status([])
+        except DispatcherError:
+            return JSONResponse({"redis": "down"}, 503)
+        return JSONResponse({"redis": "up"})
+
+    def scrape(_: Request) -> Response:
+        return Response(metrics.exposition(operator), media_type=metrics.CONTENT_TYPE)
+
+    def trouble(request: Request, error: Exception) -> Response:
+        return Visit(site, request).trouble(error)
+
+    return Starlette(
+        routes=[
+            *(route(path, view, "GET") for path, view in PAGES.items()),
+            *(route(path, view, "POST") for path, view in ACTIONS.items()),
+            Route("/health", health),
+            Route("/metrics", scrape),
+            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        ],
+        middleware=[Middleware(Guard, settings)],
+        exception_handlers={DispatcherError: trouble, HTTPException: trouble},
+    )

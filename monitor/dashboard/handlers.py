@@ -1,0 +1,74 @@
+"""A handler's page, and what can be done to a handler."""
+
+from dataclasses import replace
+
+from starlette.responses import Response
+
+from dispatcher.store.views import Handler
+
+from .. import trends
+from ..diagnosis import diagnose
+from . import timelines
+from .states import state_of
+from .visit import Visit
+
+
+def page(visit: Visit) -> Response:
+    status, operator, handler = visit.status, visit.operator, visit.handler
+    earlier = visit.site.earlier_than(status)
+    verdict = diagnose(operator, status, handler.name, earlier)
+    periods = trends.whole_history(operator, handler.name, status.now)
+    serving = [each for each in status.subscribers if handler.name in each.handlers]
+    releases = {each.release for each in serving}
+    span = visit.query.get("span", "")
+    if span not in timelines.SPANS:
+        # Far enough back to show how the trouble began.
+        slowdown = trends.slowdown(periods, releases)
+        began = status.now - slowdown.since if slowdown else 0
+        span = timelines.span_covering(1.2 * max(handler.lag_seconds, began))
+    axis = timelines.axis_of(span, status.now, visit.zone)
+    stints = trends.release_changes(periods, releases)
+    rates = trends.current_rates(operator, replace(status, handlers=[handler]), earlier)
+    return visit.render(
+        "handler",
+        handler=handler,
+        state=state_of(handler),
+        verdict=verdict,
+        rates=rates[handler.name],
+        drain=trends.time_to_drain(handler, rates[handler.name]),
+        span=span,
+        spans=timelines.SPANS,
+        charts=timelines.of_handler(handler, periods, axis, status.now),
+        marks=axis.marks({each.start: each.release for each in stints if each.release}),
+        releases=sorted(filter(None, releases)),
+    )
+
+
+def pause(visit: Visit) -> Response:
+    visit.operator.pause(visit.handler.name)
+    return _done(visit, f"Paused {visit.handler.name}. Its events wait until it is resumed.")
+
+
+def resume(visit: Visit) -> Response:
+    visit.operator.pause(visit.handler.name, paused=False)
+    return _done(visit, f"Resumed {visit.handler.name}.")
+
+
+def run_now(visit: Visit) -> Response:
+    handler = visit.handler
+    if not visit.operator.trigger(handler.name):
+        return _done(visit, f"{handler.name} wasn't started: its last run is unfinished.", "warn")
+    if obstacle := _obstacle(handler):
+        return _done(visit, f"Triggered {handler.name}, but {obstacle}, so the run waits.", "warn")
+    return _done(visit, f"Triggered {handler.name}.")
+
+
+def _obstacle(handler: Handler) -> str:
+    if handler.paused:
+        return "it is paused"
+    return "" if handler.subscribers else "no subscriber serves it"
+
+
+def _done(visit: Visit, message: str, tone: str = "good") -> Response:
+    visit.site.tasks.report(message, tone)
+    return visit.go_back()

@@ -1,0 +1,22 @@
+"""The pages that are one table each."""
+
+from starlette.responses import Response
+
+from ..causes import SILENT_SECONDS
+from .states import state_of
+from .visit import Visit
+
+MOST_GROUPS = 100
+
+
+def schedules(visit: Visit) -> Response:
+    rows = [(each, state_of(each)) for each in visit.status.handlers if each.schedule]
+    return visit.render("schedules", rows=rows)
+
+
+def subscribers(visit: Visit) -> Response:
+    return visit.render("subscribers", silent_seconds=SILENT_SECONDS)
+
+
+def groups(visit: Visit) -> Response:
+    return visit.render("groups", groups=visit.operator.groups(MOST_GROUPS), most=MOST_GROUPS)

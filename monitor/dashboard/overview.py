@@ -1,0 +1,66 @@
+"""The first page: what is wrong, and every handler with the worst on top."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from starlette.responses import Response
+
+from dispatcher.store.views import Handler
+
+from .. import trends
+from ..conditions import conditions, spool_size
+from . import timelines
+from .states import TONES, state_of
+from .visit import Visit
+
+ROWS = 50
+ORDERS: dict[str, Callable[[Handler], Any]] = {
+    # Small lags come and go, and rows that swap at each update can't be read.
+    "state": lambda each: (TONES.index(state_of(each).tone), -(each.lag_seconds // 60)),
+    "name": lambda each: each.name,
+    "lag": lambda each: -each.lag_seconds,
+    "waiting": lambda each: -each.waiting,
+    "running": lambda each: -each.running,
+    "retrying": lambda each: -each.retrying,
+    "dead": lambda each: -each.dead,
+}
+
+
+def page(visit: Visit) -> Response:
+    status, operator = visit.status, visit.operator
+    wanted = visit.query.get("filter", "").strip().casefold()
+    order = sort if (sort := visit.query.get("sort")) in ORDERS else "state"
+    matching = [h for h in status.handlers if wanted in " ".join([h.name, *h.topics]).casefold()]
+    skip = visit.skip(len(matching), ROWS)
+    shown = sorted(matching, key=ORDERS[order])[skip : skip + ROWS]
+
+    axis = timelines.axis_of("1h", status.now, visit.zone)
+    histories = {each.name: operator.history(each.name, axis.first) for each in status.handlers}
+    periods = list(chain.from_iterable(histories.values()))
+    earlier = visit.site.earlier_than(status)
+    rates = trends.current_rates(operator, replace(status, handlers=shown), earlier)
+    others = [each for name in histories.keys() - rates.keys() for each in histories[name]]
+    all_rates = [*rates.values(), trends.rates(others, status.now)]
+    rows = [
+        {
+            "handler": each,
+            "state": state_of(each),
+            "rates": rates[each.name],
+            "drain": trends.time_to_drain(each, rates[each.name]),
+            "spark": timelines.per_second(histories[each.name], "succeeded", axis, status.now)[:-1],
+        }
+        for each in shown
+    ]
+    spool = spool_size(operator.settings)
+    return visit.render(
+        "overview",
+        conditions=conditions(status, visit.server, visit.site.limits, spool),
+        succeeded=sum(each.succeeded for each in all_rates),
+        failed=sum(each.failed for each in all_rates),
+        chart=timelines.throughput(periods, axis, status.now),
+        rows=rows,
+        order=order,
+        paging=(skip, len(shown), len(matching), ROWS),
+    )

@@ -1,0 +1,35 @@
+// A chart's readout, for the pointer and for the arrow keys.
+"use strict";
+
+function showReading(plot, choose) {
+  const readings = JSON.parse(plot.dataset.readings);
+  const readout = plot.querySelector(".readout");
+  const last = readings.length - 1;
+  const index = Math.min(Math.max(choose(Number(readout.dataset.index ?? last), last), 0), last);
+  const [time, ...values] = readings[index];
+  const box = readout.firstElementChild;
+  box.querySelector("strong").textContent = time;
+  box.querySelectorAll("b").forEach((cell, at) => { cell.textContent = values[at]; });
+  readout.dataset.index = index;
+  readout.style.left = `${(100 * index) / last}%`;
+  readout.classList.toggle("flipped", index > last * 0.45);
+}
+
+document.addEventListener("pointermove", ({ target, clientX }) => {
+  const plot = target.closest?.(".plot");
+  if (!plot) return;
+  const { left, width } = plot.getBoundingClientRect();
+  showReading(plot, (_, last) => Math.round(((clientX - left) / width) * last));
+});
+
+document.addEventListener("focusin", ({ target }) => {
+  if (target.matches(".plot")) showReading(target, (index) => index);
+});
+
+document.addEventListener("keydown", (event) => {
+  const step = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
+  if (step && !event.altKey && !event.metaKey && event.target.matches(".plot")) {
+    event.preventDefault();
+    showReading(event.target, (index) => index + step);
+  }
+});

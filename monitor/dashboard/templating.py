@@ -1,0 +1,36 @@
+"""The templates, and what they may call."""
+
+import math
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from dispatcher.store.operator import INBOX
+
+from .. import text
+from . import charts
+
+
+def _visible(value: object) -> object:
+    """Autoescaping stops markup. This stops what hides or reorders the text around it."""
+    if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
+        return text.printable_lines(value)
+    return value
+
+
+def percent(part: float, whole: float) -> float:
+    return round(min(100 * part / whole, 100), 2) if whole else 100 * bool(part)
+
+
+TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    auto_reload=False,
+    finalize=_visible,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.globals.update(text=text, path=charts.path, percent=percent, INBOX=INBOX, inf=math.inf)
+TEMPLATES.filters.update(whole="{:,}".format, duration=text.duration, rate=text.rate)

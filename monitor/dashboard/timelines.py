@@ -1,0 +1,78 @@
+"""From a handler's history to the series in its charts."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, tzinfo
+
+from dispatcher.store.views import Handler, Period
+
+from .. import text, trends
+from ..trends import DAY, HOUR, MINUTE
+from .charts import Chart, Series, TimeAxis, Values
+
+# A step's seconds, and how many steps.
+SPANS = {
+    "1h": (MINUTE, 60),
+    "6h": (5 * MINUTE, 72),
+    "24h": (15 * MINUTE, 96),
+    "7d": (2 * HOUR, 84),
+    "30d": (8 * HOUR, 90),
+    "90d": (DAY, 90),
+}
+SHORTEST_SAMPLE_SECONDS = 5
+
+
+def span_covering(seconds: float) -> str:
+    return next((name for name, (step, count) in SPANS.items() if step * count > seconds), "90d")
+
+
+def axis_of(span: str, now: float, zone: tzinfo) -> TimeAxis:
+    """Its last step is the one under way. Days start at the reader's midnight, to the hour."""
+    step, count = SPANS[span]
+    offset = datetime.fromtimestamp(now, zone).utcoffset()
+    ahead = int(offset.total_seconds() if offset else 0) // HOUR * HOUR
+    return TimeAxis(int(now) - (int(now) + ahead) % step - step * count, step, count + 1, zone)
+
+
+def per_second(periods: Iterable[Period], measure: str, axis: TimeAxis, now: float) -> Values:
+    counts = [0] * axis.count
+    for period in periods:
+        if 0 <= (at := int(period.start - axis.first) // axis.step) < axis.count:
+            counts[at] += getattr(period, measure)
+    elapsed = now - axis.starts[-1]
+    latest = counts[-1] / elapsed if elapsed >= SHORTEST_SAMPLE_SECONDS else None
+    return [*(count / axis.step for count in counts[:-1]), latest]
+
+
+def throughput(periods: Sequence[Period], axis: TimeAxis, now: float) -> Chart:
+    series = [
+        Series("Arrived", "accent", per_second(periods, "arrived", axis, now)),
+        Series("Succeeded", "good", per_second(periods, "succeeded", axis, now), filled=True),
+        Series("Failed", "bad", per_second(periods, "failed", axis, now)),
+    ]
+    return Chart("Throughput", axis, series, text.rate)
+
+
+def of_handler(
+    handler: Handler, periods: Sequence[Period], axis: TimeAxis, now: float
+) -> list[Chart]:
+    shown = [each for each in periods if each.start >= axis.first]
+    merged = {each.start: each for each in trends.resample(shown, axis.step, -axis.first)}
+    steps = [merged.get(start) for start in axis.starts]
+    # History leaves out the periods in which there was nothing to do.
+    lags = [each.lag_seconds if each else 0 for each in steps[:-1]] + [handler.lag_seconds]
+    backlogs = [each.backlog if each else 0 for each in steps[:-1]]
+    backlogs.append(handler.waiting + handler.running + handler.retrying)
+
+    def run_times(fraction: float) -> Values:
+        return [trends.percentile(each.run_seconds, fraction) if each else None for each in steps]
+
+    runs = [
+        Series("Median", "accent", run_times(0.5), filled=True),
+        Series("95th percentile", "warn", run_times(0.95)),
+    ]
+    return [
+        throughput(shown, axis, now),
+        Chart("Lag", axis, [Series("Worst", "warn", lags, filled=True)], text.duration, True),
+        Chart("Run time", axis, runs, text.duration, True),
+        Chart("Backlog", axis, [Series("Events", "accent", backlogs, filled=True)], text.number),
+    ]
