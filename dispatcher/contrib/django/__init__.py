@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any, Unpack
 
 import django
-from django.apps import apps
+from django.apps import apps as registry  # `apps` is this package's own module
 from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 
@@ -24,9 +24,9 @@ def setup(settings_module: str | None = None) -> Dispatcher:
     """Starts Django, unless that has begun, and returns the project's app."""
     if settings_module:
         os.environ.setdefault("DJANGO_SETTINGS_MODULE", settings_module)
-    if not apps.loading:
+    if not registry.loading:
         django.setup()
-    if apps.apps_ready and not apps.is_installed(__name__):
+    if registry.apps_ready and not registry.is_installed(__name__):
         raise ConfigError(f'Add "{__name__}" to INSTALLED_APPS, or no handler will be found.')
     return project_app()
 

@@ -1,6 +1,6 @@
 from django.apps import AppConfig
 from django.conf import settings
-from django.utils.module_loading import autodiscover_modules
+from django.utils.module_loading import autodiscover_modules, import_string
 
 from .project import project_app, project_settings
 
@@ -11,6 +11,8 @@ class DispatcherConfig(AppConfig):
 
     def ready(self) -> None:
         app = project_app()
+        if isinstance(app.lifespan, str):
+            app.lifespan = import_string(app.lifespan)
         modules = project_settings().get("modules", ["handlers"])
         autodiscover_modules(*[modules] if isinstance(modules, str) else modules)
         for alias, parameters in getattr(settings, "TASKS", {}).items():

@@ -8,7 +8,6 @@ from typing import Any
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django import db
 from django.conf import settings
-from django.utils.module_loading import import_string
 
 from ...app import Dispatcher
 from ...errors import ConfigError
@@ -30,9 +29,6 @@ def project_package() -> str:
 def project_app() -> Dispatcher:
     options = project_settings()
     options.pop("modules", None)
-    if isinstance(path := options.get("lifespan"), str):
-        # Imported late: it may need models, and they may need this app.
-        options["lifespan"] = lambda: import_string(path)()
     try:
         app = DjangoDispatcher(options.pop("name", project_package()), **options)
     except ConfigError as error:

@@ -47,4 +47,4 @@ def save(app: Dispatcher, task_id: str, record: Record, seconds: float, *flags: 
 
 
 def _key(app: Dispatcher, task_id: str) -> str:
-    return f"{app.producer.endpoint.prefix}task:{task_id}"
+    return app.producer.endpoint.key("task", task_id)

@@ -4,7 +4,7 @@ import os
 from datetime import timedelta
 from typing import Any
 
-from django.core.management.base import BaseCommand
+from django.core.management.base import BaseCommand, CommandError
 
 from .....cli import main
 from ...project import project_settings
@@ -22,4 +22,4 @@ class Command(BaseCommand):
         main(argv[2:], prog_name="manage.py dispatcher")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        raise NotImplementedError("Run it from a shell. In code, use app.declare() or app.drain().")
+        raise CommandError("Run it from a shell. In code, use app.declare() or app.drain().")

@@ -1,0 +1,12 @@
+from dispatcher import Event
+from dispatcher.contrib.django import app
+
+from .models import Donation
+
+
+@app.on("donation.received")
+def thank(event: Event) -> None:
+    donation = Donation.objects.get(pk=event.data["id"])
+    print(f"Thank you, {donation.email}")
+    donation.thanked = True
+    donation.save()

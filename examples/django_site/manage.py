@@ -1,0 +1,9 @@
+"""After `python manage.py migrate --run-syncdb`, run `runserver` and `dispatcher subscribe`."""
+
+import os
+
+from django.core.management import execute_from_command_line
+
+if __name__ == "__main__":
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "mysite.settings")
+    execute_from_command_line()

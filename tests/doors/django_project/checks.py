@@ -1,0 +1,176 @@
+"""Run by test_django.py in a process of its own, since Django's settings are global."""
+
+import asyncio
+import sqlite3
+import sys
+from contextlib import suppress
+from datetime import timedelta
+from importlib import import_module
+
+import pytest
+from django.db import transaction
+from django.test import override_settings
+from django.utils import timezone
+
+from dispatcher import InvalidEvent, Unavailable
+from dispatcher.contrib.django import app, publish_on_commit
+from dispatcher.contrib.django.compat import TaskResultDoesNotExist, signals, task_backends
+from dispatcher.store.operator import Operator
+from dispatcher.testing import Published, capture
+
+handlers, jobs = import_module("shop.handlers"), import_module("shop.jobs")
+
+
+@pytest.fixture
+def events():
+    with capture(app) as published:
+        yield published
+
+
+def test_settings_and_handlers_are_found():
+    assert app.settings.namespace.startswith("test-")
+    assert {"site.blocking", "site.tasks.mail", "site.tasks.mail.priority_1"} < app.handlers.keys()
+
+
+def test_it_publishes_at_commit_what_the_data_was_at_the_call(events):
+    with transaction.atomic():
+        publish_on_commit("a", data := [1], key=7)
+        data.append(2)
+        with pytest.raises(InvalidEvent):
+            publish_on_commit("a", {1})
+        assert events == []
+    publish_on_commit("outside")
+    assert events == [Published("a", [1], "7"), Published("outside")]
+
+
+def test_rollbacks_and_savepoints(events):
+    with suppress(KeyError), transaction.atomic():
+        with transaction.atomic():
+            publish_on_commit("outer.rolled_back")
+        raise KeyError
+    with transaction.atomic():
+        publish_on_commit("first")
+        with suppress(KeyError), transaction.atomic():
+            publish_on_commit("savepoint.rolled_back")
+            raise KeyError
+        with transaction.atomic():
+            publish_on_commit("second")
+    assert events == [Published("first"), Published("second")]
+
+
+def test_a_second_database(events):
+    with suppress(KeyError), transaction.atomic():
+        with transaction.atomic(using="other"):
+            publish_on_commit("other", using="other")
+            publish_on_commit("default")
+            assert events == []
+        raise KeyError
+    assert events == [Published("other")]
+
+
+def test_a_failure_at_commit_is_raised_unless_robust(tmp_path):
+    with app._all_using(url=f"unix://{tmp_path}/none", deadline=0.05):
+        with pytest.raises(Unavailable), transaction.atomic():
+            publish_on_commit("a")
+        with transaction.atomic():
+            publish_on_commit("a", robust=True)
+
+
+def test_each_attempt_has_a_fresh_connection_which_is_closed_after(dispatcher_redis):
+    app.declare()
+    app.publish_many("query", [{"fail": number % 2 == 0} for number in range(40)])
+    drained = app.drain(30)
+    assert (drained.succeeded, drained.dead) == (40, 40)
+    assert len({connection for connection, _ in handlers.used}) == 80
+    for connection, _ in handlers.used:
+        with pytest.raises(sqlite3.ProgrammingError, match="closed"):
+            connection.execute("SELECT 1")
+
+
+def test_a_task_from_ready_to_successful(dispatcher_redis):
+    heard = []
+
+    def hear(task_result, sender, **_):
+        heard.append((task_result.status, sender.__name__))
+
+    for signal in (signals.task_enqueued, signals.task_started, signals.task_finished):
+        signal.connect(hear)
+    result = jobs.add.enqueue(1, b=2)
+    assert (result.status, result.args, result.kwargs) == ("READY", [1], {"b": 2})
+    assert jobs.add.get_result(result.id) == result and len(result.id) < 64
+    with pytest.raises(ValueError, match="not finished"):
+        result.return_value  # noqa: B018
+    app.drain(30)
+    assert result.status == "READY"
+    result.refresh()
+    assert (result.return_value, result.attempts, result.errors) == ([3], 1, [])
+    assert result.enqueued_at <= result.started_at <= result.last_attempted_at <= result.finished_at
+    assert heard == [(status, "DispatcherBackend") for status in ("READY", "RUNNING", "SUCCESSFUL")]
+    with pytest.raises(Exception, match="does not match"):
+        jobs.broken.get_result(result.id)
+    with pytest.raises(TaskResultDoesNotExist):
+        task_backends["default"].get_result("none")
+
+
+def test_async_tasks_and_calls(dispatcher_redis):
+    result = asyncio.run(jobs.later.aenqueue(("é", None)))
+    app.drain(30)
+    asyncio.run(result.arefresh())
+    assert result.return_value == ["é", None]
+    assert asyncio.run(jobs.later.aget_result(result.id)).task.queue_name == "mail"
+
+
+def test_a_failed_task_has_its_error_and_is_a_dead_letter(dispatcher_redis):
+    result, other = jobs.broken.enqueue(), jobs.unwritable.enqueue()
+    assert app.drain(30).dead == 2
+    result.refresh()
+    other.refresh()
+    assert (result.status, other.status, result.is_finished) == ("FAILED", "FAILED", True)
+    assert result.errors[0].exception_class is KeyError and "gone" in result.errors[0].traceback
+
+
+def test_retries_timeouts_and_context(dispatcher_redis):
+    results = [jobs.flaky.enqueue(), jobs.flaky.enqueue(sleep=30)]
+    for _ in range(2):
+        app.drain(30)
+    for result in results:
+        result.refresh()
+        assert (result.return_value, result.attempts, len(result.errors)) == (2, 2, 1)
+    assert results[0].errors[0].exception_class is ValueError
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_run_after_defers(dispatcher_redis, use_tz):
+    with override_settings(USE_TZ=use_tz):
+        when = timezone.now() + timedelta(hours=1)
+        app.declare()
+        result = jobs.add.using(run_after=when).enqueue(1)
+        assert app.drain(30).succeeded == 0
+        assert jobs.add.get_result(result.id).task.run_after == when
+    (delayed,) = Operator(app.settings).deliveries("site.tasks.default", "delayed")
+    assert delayed.at - delayed.published_at == pytest.approx(3600, abs=60)
+
+
+def test_a_higher_priority_runs_first(dispatcher_redis):
+    with app._all_using(url=dispatcher_redis, concurrency=1):
+        app.declare()
+        jobs.order.clear()
+        for priority in (-50, 0, 50):
+            jobs.add.using(priority=priority).enqueue(priority)
+        app.drain(30)
+    assert jobs.order == [50, 0, -50]
+
+
+def test_what_django_refuses_is_refused(events):
+    with pytest.raises(TypeError):
+        jobs.add.enqueue(timezone.now())
+    with pytest.raises(Exception, match="not valid for backend"):
+        jobs.add.using(queue_name="unknown")
+    assert events == []
+    assert jobs.add.enqueue(1).id == events[0].id
+
+
+def test_an_event_can_name_only_a_task(dispatcher_redis):
+    for path in ("os.getpid", "this.s"):
+        app.publish("site.tasks.default", {"task": path})
+    assert app.drain(30).dead == 2 and "this" not in sys.modules
