@@ -10,7 +10,7 @@ from ..errors import ConfigError
 from ..paths import socket_path
 from ..settings import Settings
 from .folder import DataFolder
-from .programs import Program, command, programs, stop_seconds
+from .programs import REDIS_STOP_SECONDS, Program, command, programs, stop_seconds
 from .tables import supervisor_settings
 
 SUPERVISORD = """\
@@ -128,7 +128,7 @@ def systemd_unit(settings: Settings) -> str:
         folder=_one_line(settings.folder).replace("%", "%%"),
         up=_unit_command(command(settings, "up", *app)),
         reload=_unit_command(command(settings, "reload")),
-        stop_seconds=stop_seconds(settings) + 75,
+        stop_seconds=stop_seconds(settings) + REDIS_STOP_SECONDS,
     )
 
 

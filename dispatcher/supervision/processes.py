@@ -30,11 +30,27 @@ def is_alive(process: psutil.Process) -> bool:
     return False
 
 
+def has_pid(pid: int) -> bool:
+    with suppress(*GONE):
+        return is_alive(psutil.Process(pid))
+    return False
+
+
+def listens_on(pid: int, port: int) -> bool:
+    with suppress(*GONE):
+        sockets = [each for process in family(pid) for each in process.net_connections("tcp")]
+        return any(
+            each.status == psutil.CONN_LISTEN and each.laddr[1:] == (port,) for each in sockets
+        )
+    return False
+
+
 def family(pid: int) -> list[psutil.Process]:
     """A process, then everything under it."""
     with suppress(*GONE):
         if pid:
-            return [root := psutil.Process(pid), *root.children(recursive=True)]
+            root = psutil.Process(pid)
+            return [root, *root.children(recursive=True)]
     return []
 
 

@@ -17,6 +17,7 @@ from .tables import Pool, pools, supervisor_settings
 PYTHON = (sys.executable, "-P", "-m")
 # After its grace, a keeper needs about 12 s for the lifespan's clean-up and its goodbye.
 SECONDS_AFTER_GRACE = 15
+REDIS_STOP_SECONDS = 60
 WEB_EXTRA = ("starlette", "uvicorn", "jinja2", "prometheus_client")
 
 
@@ -59,7 +60,7 @@ def _redis(settings: Settings) -> Program:
     """It names nothing in the release's folder, so a deploy leaves it running."""
     folder, memory = str(data_dir(settings)), supervisor_settings(settings).redis_max_memory
     launch = [*PYTHON, f"{__package__}.private_redis", server_program(), folder, str(memory)]
-    return Program("redis", launch, folder, stop_seconds=60, priority=10, start_seconds=1)
+    return Program("redis", launch, folder, REDIS_STOP_SECONDS, priority=10, start_seconds=1)
 
 
 def _subscribers(settings: Settings, name: str, pool: Pool) -> Program:

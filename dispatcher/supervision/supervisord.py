@@ -22,7 +22,7 @@ from .control import Address, NoAnswer, address_in, call
 from .files import supervisord_conf
 from .folder import DataFolder, Launch, write_privately
 from .processes import GONE, wait_until
-from .programs import PYTHON, stop_seconds
+from .programs import PYTHON, REDIS_STOP_SECONDS, stop_seconds
 from .tables import supervisor_settings
 
 Role = Literal["redis", "subscriber", "dashboard", "other"]
@@ -38,6 +38,10 @@ class ProgramState:
     state: str  # supervisord's: STARTING, RUNNING, BACKOFF, STOPPING, STOPPED, EXITED or FATAL
     pid: int  # 0 if it isn't running
     log: Path | None
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(":")[2].removeprefix("dispatcher-")
 
     @property
     def is_up(self) -> bool:
@@ -87,6 +91,11 @@ class Supervisord:
         crashed = self.address.pidfile.exists() or processes.orphans(self.address)
         return Report("dead" if crashed or rebooted else "stopped")
 
+    def is_alive(self) -> bool:
+        """A cheaper look than `report`, for one whose start was recorded."""
+        launch = self.folder.launch()
+        return bool(launch and processes.has_pid(launch.pid))
+
     def programs(self) -> tuple[ProgramState, ...]:
         configs = {(each["group"], each["name"]): each for each in self.call("getAllConfigInfo")}
         found = []
@@ -97,7 +106,9 @@ class Supervisord:
             if not self.is_users_own or self._is_ours(group, name, words, config.get("directory")):
                 name = name if name == group else f"{group}:{name}"
                 state, pid = info["statename"], info["pid"]
-                found.append(ProgramState(name, _role(words), state, pid, log and Path(log)))
+                found.append(
+                    ProgramState(name, _role(words), state, pid, Path(log) if log else None)
+                )
         return tuple(found)
 
     def _is_ours(self, group: str, name: str, words: list[str], directory: str | None) -> bool:
@@ -179,7 +190,7 @@ class Supervisord:
         processes.end(
             [each for each in orphans if each not in servers], stop_seconds(self.settings)
         )
-        processes.end(servers, 60)
+        processes.end(servers, REDIS_STOP_SECONDS)
         return len(orphans)
 
     def revive(self) -> int:
@@ -216,12 +227,14 @@ class Supervisord:
         self.revive()
         return f"supervisord (pid {process.pid}) had stopped answering. Replaced it."
 
-    def restart_redis_if_its_socket_is_gone(self, program: ProgramState) -> bool:
+    def restore_redis_socket(self, program: ProgramState) -> bool:
         path = socket_path(self.settings, "redis")
         if program.state != "RUNNING" or wait_until(path.exists, 2):
             return False
         servers = processes.family(program.pid)[:1]
-        processes.end(servers, 60)  # supervisord starts the next
+        processes.end(servers, REDIS_STOP_SECONDS)
+        # supervisord starts the next.
+        wait_until(path.exists, START_SECONDS)
         return bool(servers)
 
 

@@ -1,0 +1,187 @@
+import re
+import signal
+import threading
+from contextlib import closing, suppress
+from pathlib import Path
+
+import click
+
+from ..settings import Settings
+from ..store.operator import Operator
+from ..supervision import reloading
+from ..supervision.dashboard_settings import DashboardSettings
+from ..supervision.deploys import as_typed, other_release_holding
+from ..supervision.processes import listens_on
+from ..supervision.programs import can_listen, has_web_extra
+from ..supervision.roll_call import as_launched, subscriber_of
+from ..supervision.stack import Stack
+from ..supervision.supervisord import ProgramState
+from ..supervision.tail import Tail
+from .options import with_settings
+
+LOOK_EVERY_SECONDS = 0.1
+
+
+@click.command()
+@click.argument("app", required=False)
+@click.option("--subscribers", metavar="N", help="How many to run, besides those of pools.")
+@click.option("-d", "--detach", is_flag=True, help="Return once events can flow.")
+@with_settings("app", "subscribers")
+def up(settings: Settings, detach: bool) -> None:
+    """Run the subscribers, the private Redis and the dashboard under supervisord.
+
+    If they are running already, it applies what has changed in the settings.
+    """
+    stack = Stack.checked(as_typed(settings))
+    if detach:
+        _start(stack)
+        return _hints("Stop it with `dispatcher down`.")
+    stopping = threading.Event()
+    tail = Tail(stack.supervisord.folder.logs.glob("*.log"))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    is_ours = _start(stack, outwait_redis=True)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda *_: stopping.set())
+    _hints("Ctrl-C stops it.\n" if is_ours else "Ctrl-C leaves it running.\n")
+    try:
+        _follow(stack, tail, stopping)
+    finally:
+        if is_ours and stack.supervisord.folder.launch():
+            _stop(stack)
+            _print_logs(stack, tail)
+
+
+def _start(stack: Stack, outwait_redis: bool = False) -> bool:
+    settings, folder = stack.settings, stack.supervisord.folder
+    outage = stack.redis_outage()
+    if outage and not outwait_redis:
+        raise outage
+    with folder.locked():
+        was_down = stack.supervisord.report().state in ("stopped", "dead")
+        try:
+            stack.start()
+            if outage:
+                click.echo(f"{outage} The subscribers are waiting for it.")
+                return was_down
+            stack.await_ready()
+        except BaseException:
+            if was_down and not stack.supervisord.is_users_own:
+                stack.stop()
+            raise
+        click.secho("Events are flowing." if was_down else "It was up already.", bold=True)
+        for label, text in _summary(stack):
+            click.echo(f"  {click.style(label.ljust(12), dim=True)} {text}")
+    if holder := other_release_holding(settings):
+        click.echo(f"The data is inside {holder}. Move it and data_dir before you delete that.")
+    return was_down
+
+
+def _summary(stack: Stack) -> list[tuple[str, str]]:
+    settings, programs = stack.settings, stack.supervisord.programs()
+    with closing(Operator(settings)) as operator:
+        known, label = operator.status([]).subscribers, operator.endpoint.topology.label
+    private = f"private, with its data in {_shown(stack.supervisord.folder.redis)}"
+    rows = [("redis", private if settings.url == "private" else label)]
+    groups: dict[str, list[list[str]]] = {}
+    for program in programs:
+        if found := subscriber_of(program, known):
+            group = program.name.partition(":")[0].removeprefix(stack.supervisord.options.prefix)
+            groups.setdefault(group.lstrip("-"), []).append(found.handlers)
+    for group, members in sorted(groups.items(), key=lambda item: item[0] != "subscriber"):
+        names = members[0]
+        served = ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
+        label = "subscribers" if group == "subscriber" else group.replace("-", " ", 1)
+        rows.append((label, f"{len(members)}, serving {served or 'no handlers'}"))
+    if dashboard := _dashboard(stack, programs):
+        rows.append(("dashboard", dashboard))
+    if not stack.supervisord.is_users_own:
+        rows.append(("logs", _shown(stack.supervisord.folder.logs)))
+    return rows
+
+
+def _dashboard(stack: Stack, programs: tuple[ProgramState, ...]) -> str | None:
+    options = stack.settings.section("dashboard", DashboardSettings)
+    if options.enabled and not has_web_extra():
+        return "none. For one: pip install 'redis-dispatcher[web]'"
+    for program in (each for each in programs if each.role == "dashboard"):
+        if not can_listen(options) and not listens_on(program.pid, options.port):
+            return f"none, as port {options.port} is taken. Set another under [dashboard]."
+        if not program.is_up:
+            return f"it didn't start. See {_shown(program.log or Path())}"
+        host = f"[{options.host}]" if ":" in options.host else options.host
+        return f"http://{host}:{options.port}"
+    return None
+
+
+def _hints(ending: str) -> None:
+    click.echo(f"See it with `dispatcher status`. {ending}")
+
+
+def _shown(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _follow(stack: Stack, tail: Tail, stopping: threading.Event) -> None:
+    """Prints the logs until asked to stop, or until `down` has run elsewhere."""
+    supervisord, looks = stack.supervisord, 0
+    while not stopping.wait(LOOK_EVERY_SECONDS):
+        _print_logs(stack, tail)
+        if (looks := looks + 1) % 10 or supervisord.is_alive():
+            continue
+        with supervisord.folder.locked():
+            state = supervisord.report().state
+            if state == "dead":
+                # Under systemd or in a container, there may be no cron to do this.
+                click.echo("supervisord has died. Starting it again.")
+                supervisord.revive()
+            elif state == "stopped":
+                return click.echo("It was stopped from elsewhere.")
+
+
+def _print_logs(stack: Stack, tail: Tail) -> None:
+    is_json = stack.settings.log_format == "json"
+    for file in sorted(stack.supervisord.folder.logs.glob("*.log")):
+        for line in tail.lines(file):
+            if _is_routine(file.stem, line):
+                continue
+            prefix = click.style(f"{file.stem:<13}| ", dim=True)
+            with suppress(OSError):  # the terminal has gone
+                click.echo(line if is_json and line.startswith("{") else prefix + line)
+
+
+def _is_routine(program: str, line: str) -> bool:
+    """Redis and supervisord narrate every start. That stays in their files."""
+    if program == "supervisord":
+        return not any(word in line for word in (" WARN exited", " INFO gave up", " WARN killing"))
+    return program == "redis" and not re.search(r"(?i)\b(error|failed|fatal|can't)\b", line)
+
+
+@click.command()
+@with_settings()
+def down(settings: Settings) -> None:
+    """Stop what `up` started. Running handlers get their grace, and waiting events are kept."""
+    _stop(Stack(as_launched(settings)))
+
+
+def _stop(stack: Stack) -> None:
+    with stack.supervisord.folder.locked():
+        notice = f"Waiting for running handlers, for up to {stack.settings.grace:g} s."
+        (slow := threading.Timer(4, click.echo, [notice])).start()
+        try:
+            stopped = stack.stop()
+        finally:
+            slow.cancel()
+    with suppress(OSError):
+        click.echo("Stopped. Waiting events are kept." if stopped else "Nothing was running.")
+
+
+@click.command()
+@with_settings()
+def reload(settings: Settings) -> None:
+    """Move the subscribers to new code with no gap. If it can't start, the old code stays."""
+    stack = Stack(as_launched(settings))
+    with stack.supervisord.folder.locked():
+        reloaded = reloading.reload(stack)
+    release = f", now on release {reloaded[0].release}" if reloaded[0].release else ""
+    click.echo(f"Reloaded {len(reloaded)} subscriber{'s' * (len(reloaded) != 1)}{release}.")
