@@ -6,11 +6,11 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from dispatcher.errors import DispatcherError
+from dispatcher.errors import DispatcherError, Unavailable
 from dispatcher.settings import Settings
 from dispatcher.store.operator import Operator
 from dispatcher.store.spool import Spool
@@ -51,10 +51,11 @@ def checkup(settings: Settings, test_alert: bool = False) -> list[Result]:
 
 
 def _redis(settings: Settings) -> Iterator[Result]:
-    with closing(Operator(settings)) as operator:
+    # Connecting would refuse a Redis that evicts, and its other faults would go unseen.
+    with closing(Operator(replace(settings, allow_eviction=True))) as operator:
         try:
             server = operator.server()
-        except DispatcherError as error:
+        except Unavailable as error:
             fix = "Start Redis, or correct the URL in DISPATCHER_URL or dispatcher.toml."
             private = settings.url == "private"
             yield Result("redis", "fail", str(error), "dispatcher up --detach" if private else fix)
@@ -67,11 +68,8 @@ def _redis(settings: Settings) -> Iterator[Result]:
 
 
 def of_server(server: Server, allow_eviction: bool) -> Iterator[Result]:
-    if int(server.version.partition(".")[0]) < 7:
-        fix = "Upgrade to Redis 7.0 or later, or to Valkey."
-        yield Result("version", "fail", f"Redis {server.version} is too old.", fix)
-    else:
-        yield Result("version", "ok", f"{server.version} is supported.")
+    # An older one is refused on connecting, with the fix.
+    yield Result("version", "ok", f"{server.version} is supported.")
 
     loss = f"A crash of Redis can lose {server.loss_window}."
     if not server.append_only:
@@ -148,7 +146,7 @@ def _cron(lines: dict[str, list[str]]) -> Iterator[Result]:
 def cron_lines(settings: Settings) -> dict[str, list[str]]:
     """The words of this project's "watchdog" and "drain" entries, in any crontab we can read."""
     own = {path.resolve() for path in (settings.folder, settings.config_file) if path}
-    found = {}
+    found: dict[str, list[str]] = {}
     for line in _crontabs().splitlines():
         with suppress(ValueError, OSError, RuntimeError):  # another's line, which needn't parse
             lexer = shlex.shlex(line.replace(r"\%", "%"), posix=True, punctuation_chars=True)

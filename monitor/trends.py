@@ -123,8 +123,10 @@ def _from_history(operator: Operator, handler: Handler, now: float) -> Rates:
     minutes = 10 if handler.lag_seconds > 10 * MINUTE else 1
     periods = operator.history(handler.name, now - minutes * MINUTE)
     recent = rates(periods, now)
-    began_now = handler.waiting * 2 > recent.arrived * recent.seconds > 0
-    if began_now and 1 < handler.lag_seconds < recent.seconds:
+    began_at = now - handler.lag_seconds
+    was_idle = not any(each.releases for each in periods if each.start + MINUTE <= began_at)
+    is_most = handler.waiting * 2 > recent.arrived * recent.seconds > 0
+    if was_idle and is_most and not handler.paused and 1 < handler.lag_seconds < recent.seconds:
         # Nearly all of it happened since the backlog began; the idle time before says nothing.
         return _rates(vars(merge(periods, 0, 0)), handler.lag_seconds)
     enough = recent.finished * recent.seconds >= ENOUGH_RUNS
@@ -214,6 +216,11 @@ def slowdown(periods: Iterable[Period], serving: Collection[str | None] = ()) ->
     before = _mean_of_last(samples[:at], 100)
     after = _mean_of_last(samples[at:], 5)
     if not before or not after or after < before * SLOWER:
+        return None
+    # Without a release to blame, it must also be slow for the week, not just for the morning.
+    week = [each for each in samples[:at] if each[0] >= samples[at][0] - 7 * DAY]
+    slow_runs = sum(runs for _, runs, busy in week if busy / runs * math.sqrt(SLOWER) > after)
+    if not began_with_it and slow_runs * 4 > sum(runs for _, runs, _ in week):
         return None
     release = stint.release if began_with_it and stint.release else None
     return Slowdown(samples[at][0], release, owned[at - 1][0].release, before, after)

@@ -1,0 +1,162 @@
+"""Each cause, brought about for real."""
+
+import re
+import shlex
+import time
+
+import pytest
+from dispatcher_monitor.diagnosis import diagnose
+
+from tests.support.waiting import wait_for
+
+from .stories import answer, backdate, declared
+
+
+def verdict(project, name, cause):
+    """Waits for that cause, and returns the diagnosis with its sentences as one text."""
+    seen = []
+
+    def found():
+        seen[:] = [diagnose(project.operator, project.operator.status(), f"shop.{name}")]
+        return seen[0].cause == cause
+
+    wait_for(found, what=seen)
+    return seen[0], " ".join(seen[0].sentences)
+
+
+def obey(project, diagnosis, *more):
+    return project.run(*shlex.split(diagnosis.next_command)[1:], *more).stdout
+
+
+def test_nothing_is_wrong_then_it_is_paused_and_the_next_command_resumes_it(project):
+    project.write("app.on('mail', name='mail')(lambda event: record(event.data))")
+    project.subscribe()
+    assert project.run("why", "mail").stdout.startswith("Nothing is wrong with shop.mail.")
+    assert "shop.mail is paused" in project.run("pause", "mail").stdout
+    project.app.publish("mail", 1)
+    diagnosis, said = verdict(project, "mail", "paused")
+    assert "1 waiting" in said and not diagnosis.ok and not project.records()
+    assert "is resumed" in obey(project, diagnosis)
+    assert project.await_records(1) == [1]
+    assert verdict(project, "mail", "ok")[0].ok
+
+
+def test_no_subscriber(project):
+    declared(project, mail={})
+    project.app.publish_many("mail", range(1200))
+    found = answer(project, "why", "mail")
+    assert (found["cause"], found["ok"]) == ("no_subscriber", False)
+    assert found["next_command"] == "dispatcher up"
+    assert "1,200 waiting" in project.run("why").stdout
+
+
+def test_throttled_failing_blocked_and_in_line(project):
+    project.write("""
+        app.on("paced", name="paced", rate="5/s")(lambda event: None)
+        app.on("single", name="single", max_running=1)(lambda event: time.sleep(0.1))
+        app.on("line", name="line", ordered=True)(lambda event: time.sleep(0.1))
+
+        @app.on("flaky", backoff=600)
+        def flaky(event):
+            raise ConnectionError("the mailer is down")
+
+        @app.on("ledger", ordered=True)
+        def ledger(event):
+            raise Reject("account closed")
+    """)
+    project.subscribe()
+    for topic, events in {
+        "paced": 500,
+        "single": 500,
+        "line": 500,
+        "flaky": 4,
+        "ledger": 6,
+    }.items():
+        project.app.publish_many(topic, range(events), key=lambda _: "ann")
+
+    diagnosis, said = verdict(project, "paced", "throttled")
+    assert "a rate of 5/s, as its code declares" in said and diagnosis.ok
+    assert "limited to a rate of 10/s, for 1 h" in obey(project, diagnosis)
+    diagnosis, said = verdict(project, "paced", "throttled")
+    assert "10/s" in said and "`dispatcher limit` ends in" in said
+    assert "back to what its code declares: a rate of 5/s" in obey(project, diagnosis)
+
+    assert "1 running at once" in verdict(project, "single", "throttled")[1]
+    assert "one at a time" in verdict(project, "line", "ordered")[1]
+
+    diagnosis, said = verdict(project, "flaky", "failing")
+    assert "4 of 4 attempts" in said and "ConnectionError: the mailer is down" in said
+    assert obey(project, diagnosis).count("the mailer is down") == 4
+
+    diagnosis, said = verdict(project, "ledger", "blocked_keys")
+    assert "blocks 1 key; 5 events" in said and "(key ann)" in said
+    assert "Reject: account closed" in obey(project, diagnosis)
+
+
+def test_slots_taken_by_another_handler_whose_stack_shows_where_it_is_stuck(project):
+    project.write("""
+        app.on("mail", name="mail")(lambda event: None)
+
+        @app.on("report")
+        def report(event):
+            until_released()
+    """)
+    project.subscribe("--concurrency", 4)
+    project.app.publish_many("report", range(20))
+    wait_for(lambda: project.handler("report").running == 4)
+    project.app.publish("mail")
+    diagnosis, said = verdict(project, "mail", "crowded")
+    assert "shop.report holds 4 of 4, and this one none" in said
+    assert diagnosis.next_command == "dispatcher limit shop.report --max-running 2 --for 1h"
+
+    shown = obey(project, verdict(project, "report", "long_running")[0])
+    assert "shop.report: " in shown and "in until_released" in shown
+    assert [each["handler"] for each in answer(project, "stacks")] == ["shop.report"] * 4
+    assert project.run("stacks", "mail").stdout == "shop.mail isn't running now.\n"
+
+
+@pytest.mark.parametrize(("days", "cause"), [(3, "more_arrivals"), (0, "capacity")])
+def test_more_arrivals(project, days, cause):
+    project.write("app.on('mail', name='mail', max_lag=0.5)(lambda event: time.sleep(0.05))")
+    project.subscribe("--concurrency", 2)
+    if days:
+        backdate(project, "shop.mail", lambda _: {"runs": 600, "run": 0.2}, days)
+    project.app.publish_many("mail", range(5000))
+    diagnosis, said = verdict(project, "mail", cause)
+    assert "More events arrived" in said and "5,0" in said and not diagnosis.ok
+    assert re.search(r"against (10|9\.\d)/min" if days else "2 slots on 1 sub", said)
+
+    (row,) = answer(project, "status")["handlers"]
+    assert row["rates"]["arrived"] == 0 and 0 < row["rates"]["finished"] < 50
+    assert row["drain_seconds"] == pytest.approx(row["waiting"] / row["rates"]["finished"])
+
+
+def test_a_release_of_three_weeks_ago_is_named_in_why_and_history(project):
+    def facts(days_ago):
+        release = "v40" if days_ago > 40 else "v41" if days_ago > 21 else "v42"
+        return {"release": "v43" if days_ago < 9 else release, "run": 0.1 if days_ago > 21 else 0.5}
+
+    project.write("app.on('mail', name='mail')(lambda event: until_released())")
+    project.subscribe("--concurrency", 1, env={"DISPATCHER_RELEASE": "v43"})
+    backdate(project, "shop.mail", facts, days=59)
+    diagnosis, said = verdict(project, "mail", "ok")
+    assert "release v42" in said and "So far it keeps up." in said
+
+    project.app.publish_many("mail", range(2))
+    diagnosis, said = verdict(project, "mail", "slower")
+    day = time.strftime("%Y-%m-%d %H:%M", time.localtime(time.time() // 3600 * 3600 - 21 * 86400))
+    assert f"5 times slower since release v42, which first ran it on {day[:8]}" in said
+    assert "500 ms now, and took 100 ms in release v41" in said and not diagnosis.ok
+
+    lines = project.run("history", "mail", "--since", "60d", env={"TZ": "UTC"}).stdout.splitlines()
+    mark = next(at for at, line in enumerate(lines) if line.startswith("-- release v42"))
+    assert lines[mark - 1].split()[1:3] == ["2,400", "2,400"]
+    assert (lines[mark - 1].split()[-1], lines[mark + 2].split()[-1]) == (
+        "93ms/93ms",
+        "467ms/467ms",
+    )
+    found = answer(project, "history", "mail", "--since", "60d")
+    assert [each["release"] for each in found["releases"]] == ["v40", "v41", "v42", "v43"]
+    assert sum(each["succeeded"] for each in found["periods"]) == 59 * 24 * 100
+    refused = project.run("history", "mail", "--since", "60d", "--step", "5m", check=False)
+    assert refused.returncode == 2 and "by the hour" in refused.stderr
