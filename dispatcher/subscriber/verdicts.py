@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 import traceback
 from pathlib import Path
 from typing import Any
@@ -63,8 +64,8 @@ def crashed(cause: str, stack: str) -> Verdict:
 def failure(error: str, details: str) -> Verdict:
     return {
         "kind": "failed",
-        "error": _valid(error.strip()[:LONGEST_ERROR]),
-        "traceback": _valid(details[-LONGEST_TRACEBACK:]),
+        "error": _storable(error).strip()[:LONGEST_ERROR],
+        "traceback": _storable(details)[-LONGEST_TRACEBACK:],
         "jitter": random.uniform(0.8, 1.2),
     }
 
@@ -81,5 +82,10 @@ def report(handler: str, event: Event | None, verdict: Verdict) -> None:
     )
 
 
-def _valid(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+def _storable(text: str) -> str:
+    """Valid Unicode, with no URL's password in it."""
+    return (
+        re.sub(r"(://[^:/@\s]{0,200}:)[^@/\s]{1,500}@", r"\1***@", text)
+        .encode(errors="backslashreplace")
+        .decode()
+    )

@@ -108,7 +108,7 @@ def test_the_last_attempt_leaves_a_dead_letter_that_can_be_retried(project):
     @app.on("e", attempts=2, backoff=0)
     def mail(event):
         if broken:
-            raise ConnectionError("the mailer is down")
+            raise ConnectionError("smtp://me:" + "hunter2@mail is down")
         assert event.attempt == 1
         assert event.published_at < retried_at
 
@@ -116,7 +116,7 @@ def test_the_last_attempt_leaves_a_dead_letter_that_can_be_retried(project):
     app.drain(20)
     (letter,) = project.dead("mail")
     assert (letter.id, letter.data, letter.attempts) == (event_id, {"to": "a@example.org"}, 2)
-    assert letter.error == "ConnectionError: the mailer is down"
+    assert letter.error == "ConnectionError: smtp://me:***@mail is down"
     assert "in mail" in letter.traceback
 
     broken, retried_at = False, datetime.now(UTC)

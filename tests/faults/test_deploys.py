@@ -135,3 +135,12 @@ def test_on_a_failed_reload_the_old_code_keeps_serving(project, broken, cause):
     assert cause in subscriber.reload_error and subscriber.runner_pid == runner
     project.app.publish("e", 1)
     assert project.await_records(1) == [["shop.handle", 1]]
+
+
+def test_a_rolling_deploy_that_is_called_off_gives_the_old_name_its_events_again(project):
+    project.write(handler("before"))
+    project.write(handler("after", options="previous_names=['before']"), module="next")
+    project.subscribe()
+    stop(project.subscribe("next:app"))
+    project.app.publish("e", 1)
+    assert project.await_records(1) == [["shop.before", 1]]

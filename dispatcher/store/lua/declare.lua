@@ -5,7 +5,7 @@
 -- Reply: when the store was born, or nil while an earlier declaration is still being caught up.
 local request = cjson.decode(ARGV[2])
 local digest, runner = request.digest, request.runner
-if call('EXISTS', K.sorting) == 1 then return done(catch_up() and false) end
+if call('EXISTS', K.sorting, K.moving) > 0 and catch_up() then return done(false) end
 
 local app = read_json(K.apps, request.app) or {digests = {}, names = {}}
 if runner then

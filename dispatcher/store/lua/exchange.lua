@@ -1,5 +1,7 @@
 #!lua flags=allow-oom
 --- include: checked claim
+--- usually: accept_format handler_named held_key free_slots add_to limits_of claim promote first_of
+--- usually: take set_due plan_chore ring tally done
 -- Settles what a runner has finished and claims more. Runs when Redis is full, so that it drains.
 -- ARGV[2]: JSON {runner, call, lease, alone, succeeded = {handler: tickets}, verdicts,
 -- measures = {handler: {measure: count}}, wants = [[handler, most, slots]]}.
@@ -54,7 +56,9 @@ for i = #request.verdicts, 1, -1 do
 end
 for i = #successes, 1, -1 do
   local success = successes[i]
-  for _, event in ipairs(success.emitted or {}) do publish_once(event[1], '', '', event[2], event[3]) end
+  for _, event in ipairs(success.emitted or {}) do
+    publish(event[1], '', '', event[2] ~= '' and cjson.decode(event[2]), event[3])
+  end
   local _, state, body = parse(success.entry)
   finish(success.handler, state, body, 'succeeded', success.result)
 end

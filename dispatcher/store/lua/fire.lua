@@ -29,6 +29,6 @@ if untaken or options.unique and call('HEXISTS', K.unique, firing.topic .. '0') 
   tally(name, 'skipped', 1)
   return done(0)
 end
-publish(firing.topic, options, firing.body, now, {handler})
+publish(firing.topic, '', '', options, firing.body, {handler})
 call('HSET', K.schedules, name, now)
 return done(1)

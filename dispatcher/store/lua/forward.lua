@@ -21,7 +21,7 @@ for i = 3, #ARGV, 5 do
   if topic == '' then
     shelve_dead('inbox', now, now, {unreadable = true}, body, cjson.encode({error = options}))
   else
-    publish_once(topic, sender, stamp, options, body)
+    publish(topic, sender, stamp, options ~= '' and cjson.decode(options), body)
   end
 end
 return done(1)

@@ -1,6 +1,10 @@
 #!lua
 --- include: publishing
+--- usually: publish route is_repeat make_entry admit push_ready tally
 -- Publishes events. Refused whole when Redis is full.
--- ARGV[2..]: for each, its topic, sender, stamp, options and body. Reply: 1.
-for i = 2, #ARGV, 5 do publish_once(ARGV[i], ARGV[i + 1], ARGV[i + 2], ARGV[i + 3], ARGV[i + 4]) end
-return done(1)
+-- ARGV[2..]: for each, its topic, sender, stamp, options (JSON or '') and body. Reply: 1.
+for i = 2, #ARGV, 5 do
+  local topic, sender, stamp, options, body = unpack(ARGV, i, i + 4)
+  publish(topic, sender, stamp, options ~= '' and cjson.decode(options), body)
+end
+return rings and done(1) or 1

@@ -28,10 +28,10 @@ if not group.topic and is_repeat('group ' .. chunk.topic, chunk.sender, chunk.st
   return done(-2)
 end
 
-local deliveries = 0
-chunk.options.group = chunk.summary and id
+local deliveries, options, handlers = 0, chunk.options, route(chunk.topic)
+options.group, options.waited = chunk.summary and id, chunk.waited
 for i = count - chunk.offset + 1, size do
-  deliveries = deliveries + publish(chunk.topic, chunk.options, ARGV[2 + i], published)
+  deliveries = deliveries + publish(chunk.topic, '', '', next(options) and options, ARGV[2 + i], handlers)
 end
 
 -- A small group without a summary needs no record: `is_repeat` knows it.

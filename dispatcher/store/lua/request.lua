@@ -4,15 +4,13 @@
 -- ARGV[2..]: topic, sender, stamp, options, body. Reply: the candidates' names.
 local topic, sender, stamp, options, body = unpack(ARGV, 2)
 local responders, exact, names = route(topic), {}, {}
-if responders[1] == UNROUTED then return {} end
+if responders[1].unrouted then return {} end
 for _, responder in ipairs(responders) do
   for _, pattern in ipairs(handler_named(responder.name).topics) do
     if pattern == topic then table.insert(exact, responder) end
   end
 end
 if #exact > 0 then responders = exact end
-if #responders == 1 and not is_repeat(topic, sender, stamp) then
-  publish(topic, cjson.decode(options), body, now, responders)
-end
+if #responders == 1 then publish(topic, sender, stamp, cjson.decode(options), body, responders) end
 for i, responder in ipairs(responders) do names[i] = responder.name end
 return done(names)

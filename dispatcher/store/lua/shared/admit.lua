@@ -2,15 +2,15 @@
 -- How a delivery gets in line.
 
 -- `push` is LPUSH for what has waited once already.
+local function push_ready(name, push, entry)
+  if call(push, K.ready .. name, entry) == 1 then ring(name, now) end
+end
+
 local function make_ready(name, push, due, state, body)
-  local entry = make_entry(due, state, body)
-  if state.alone then
-    call(push, K.suspects .. name, entry)
-    call('SADD', K.suspected, name)
-    plan_chore('watch', now)
-  elseif call(push, K.ready .. name, entry) == 1 then
-    ring(name, now)
-  end
+  if not state.alone then return push_ready(name, push, make_entry(due, state, body)) end
+  call(push, K.suspects .. name, make_entry(due, state, body))
+  call('SADD', K.suspected, name)
+  plan_chore('watch', now)
 end
 
 -- Of an ordered key's deliveries only the first is ready, and its state says `lane`.
@@ -31,16 +31,20 @@ local function line_up(handler, due, state, body)
   end
 end
 
-local function admit(handler, due, state, body)
+-- For a new delivery, or one whose delay is over. `state` may be nil.
+local function admit(handler, due, state, body, entry)
   local name = handler.name
+  entry = entry or make_entry(due, state, body)
   if due > now then
-    shelve(K.delayed .. name, due, due, state, body)
-    if handler == UNROUTED then plan_chore('route-delayed', due) else ring(name, due) end
-  elseif handler == UNROUTED then
-    call('RPUSH', call('EXISTS', K.sorting) == 1 and K.sorting or K.unrouted, make_entry(due, state, body))
+    shelve(K.delayed .. name, due, due, state or {}, body)
+    if handler.unrouted then plan_chore('route-delayed', due) else ring(name, due) end
+  elseif handler.unrouted then
+    call('RPUSH', call('EXISTS', K.sorting) == 1 and K.sorting or K.unrouted, entry)
   elseif handler.intake then
-    call('RPUSH', K.intake .. name, make_entry(due, state, body))
+    call('RPUSH', K.intake .. name, entry)
+  elseif handler.ordered then
+    line_up(handler, due, state or {}, body)
   else
-    line_up(handler, due, state, body)
+    push_ready(name, 'RPUSH', entry)
   end
 end

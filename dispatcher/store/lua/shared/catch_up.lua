@@ -10,7 +10,7 @@ end
 local function reroute(due, state, body, place)
   local _, topic, key = describe(body)
   local handlers = route(topic)
-  if handlers[1] == UNROUTED then return false end
+  if handlers[1].unrouted then return false end
   if state.unique then call('HINCRBY', K.unique, topic .. key, #handlers - 1) end
   if state.group and call('EXISTS', K.group .. state.group) == 1 then
     call('HINCRBY', K.group .. state.group, 'total', #handlers - 1)

@@ -72,7 +72,7 @@ end
 
 -- Runners hear of it only if it is earlier than they believe.
 local function set_due(name, at)
-  rings[name] = nil
+  if rings then rings[name] = nil end
   local believed = tonumber(call('ZSCORE', K.due, name))
   if at == math.huge then
     if believed then call('ZREM', K.due, name) end
@@ -138,7 +138,7 @@ local function claim(request, name, most, slots)
   if request.alone then
     if not waiting then call('SREM', K.suspected, name) end
     -- A suspect that expired has given up the slot that was kept for it.
-    if max_running and count == 0 and not waiting then ring(name, now) end
+    if max_running then ring(name, now) end
     return taken, waiting and math.min(next_start, now + 100) or math.huge
   end
   local at = waiting and next_start or next_shelved

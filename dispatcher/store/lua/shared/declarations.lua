@@ -132,6 +132,11 @@ local function apply_declarations(app_name, app)
     local heir = handler.heir and handler_named(handler.heir)
     call(heir and 'SADD' or 'SREM', K.moving, name)
     if heir and heir.ordered then hold_back_new_events(heir) end
+    -- A move that turns round finds the newest events in the intake of its new source.
+    local intake = heir and heir.intake and K.intake .. heir.name
+    if intake and call('EXISTS', K.intake .. name) == 1 and call('EXISTS', intake) == 0 then
+      call('RENAME', K.intake .. name, intake)
+    end
   end
   if sort and call('EXISTS', K.sorting) == 0 then call('RENAME', K.unrouted, K.sorting) end
   if call('EXISTS', K.moving, K.catching_up) > 0 then plan_chore('catch-up', now) end
@@ -151,8 +156,11 @@ end
 -- running, this is downtime, and its routes stay.
 local function withdraw(runner)
   local app, live = read_json(K.apps, runner.app), live_digests()
-  if app and not live[runner.digest] and runner.digest ~= app.pinned and live[app.started] then
+  if not app or live[runner.digest] then return end
+  if runner.digest ~= app.pinned and live[app.started] then
     keep_digests(app, function(digest) return digest ~= runner.digest end)
-    apply_declarations(runner.app, app)
+  end
+  for _, digest in ipairs(app.digests) do
+    if live[digest] then return apply_declarations(runner.app, app) end
   end
 end

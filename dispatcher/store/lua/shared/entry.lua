@@ -2,12 +2,12 @@
 -- Lua splits it. Lua owns `due` and `state` (0 when empty). The rest is the body: opaque bytes.
 
 local function make_entry(due, state, body)
-  if state.unreadable then return body end
-  return string.format('[%d,%s,\n', due, next(state) and cjson.encode(state) or '0') .. body
+  if state and state.unreadable then return body end
+  return string.format('[%d,%s,\n', due, state and next(state) and cjson.encode(state) or '0') .. body
 end
 
 local function parse(entry)
-  local due, state, rest = string.match(entry, '^%[(%d+),([^\n]+),\n()')
+  local due, state, body_at = string.match(entry, '^%[(%d+),([^\n]+),\n()')
   local readable = due and #due == 13
   if state == '0' then
     state = {}
@@ -15,7 +15,7 @@ local function parse(entry)
     readable, state = pcall(cjson.decode, state)
   end
   if not readable or type(state) ~= 'table' then return now, {unreadable = true}, entry end
-  return tonumber(due), state, string.sub(entry, rest)
+  return tonumber(due), state, string.sub(entry, body_at)
 end
 
 -- The id and the key stay in their JSON quotes. No key is '0'.

@@ -30,5 +30,6 @@ local function erase_handler(name)
   for _, set in ipairs({K.suspected, K.moving, K.catching_up}) do call('SREM', set, name) end
   call('ZREM', K.due, name)
   call('ZREM', K.chores, 'roll ' .. name)
-  rings[name], tallies[name], loaded[name] = nil, nil, false
+  loaded[name] = false
+  if rings then rings[name] = nil end
 end

@@ -20,7 +20,7 @@ local function summarise_if_finished(id)
   call('HSET', K.group .. id, 'ended', now)
   call('ZADD', K.chores, now + DAY, 'group ' .. id)
   local head = cjson.encode(id .. '-summary') .. ',\n"' .. group.summary .. '",0,\n0,'
-  publish(group.summary, {}, head .. cjson.encode(summary) .. ']', now)
+  publish(group.summary, '', '', false, head .. cjson.encode(summary) .. ']')
 end
 
 local function count_in_group(id, outcome, result)

@@ -3,19 +3,22 @@
 
 local function count(counter) call('HINCRBY', K.facts, counter, '1') end
 
--- A sender has one event in flight, so a stamp that isn't its newest is a resend. An id that the
--- caller gave may be an old one from anywhere, and matches only the sender's very last.
-local function is_repeat(topic, sender, stamp, id, remember_for)
-  if not remember_for then
-    return sender ~= '' and call('ZADD', K.senders, 'GT', 'CH', stamp, sender) == 0
-  end
-  local repeated = (tonumber(call('ZSCORE', K.seen, topic .. id)) or 0) > now
+-- An id that the caller gave may be an old one from anywhere, so of a sender's events it matches
+-- only the very last.
+local function is_known(topic, sender, stamp, id, remember_for)
+  local known = (tonumber(call('ZSCORE', K.seen, topic .. id)) or 0) > now
   if sender ~= '' then
-    repeated = repeated or tonumber(call('ZSCORE', K.senders, sender)) == tonumber(stamp)
+    known = known or tonumber(call('ZSCORE', K.senders, sender)) == tonumber(stamp)
     call('ZADD', K.senders, 'GT', stamp, sender)
   end
-  if repeated then count('duplicates') else call('ZADD', K.seen, now + remember_for, topic .. id) end
-  return repeated
+  if known then count('duplicates') else call('ZADD', K.seen, now + remember_for, topic .. id) end
+  return known
+end
+
+-- A sender has one event in flight, so a stamp that isn't its newest is a resend.
+local function is_repeat(topic, sender, stamp, id, remember_for)
+  if remember_for then return is_known(topic, sender, stamp, id, remember_for) end
+  return sender ~= '' and call('ZADD', K.senders, 'GT', 'CH', stamp, sender) == 0
 end
 
 -- Refs, and their handlers. After a rename they are with the handlers that the topic reaches now.
@@ -55,42 +58,37 @@ local function debounce(topic, body, options, published)
   return burst.due
 end
 
--- Returns the number of deliveries made. `handlers` replaces the topic's own.
-local function publish(topic, options, body, published, handlers)
-  handlers = handlers or route(topic)
-  local due, state = published, {}
-  if options.live then
-    handlers = {}
-  elseif next(options) then
-    if options.unique then
-      if call('HSETNX', K.unique, topic .. select(3, describe(body)), #handlers) == 0 then
-        count('not_unique')
-        return 0
-      end
-    elseif options.debounce then
-      due = debounce(topic, body, options, published)
-    end
-    due = math.max(due, options.at or published + (options.delay or 0))
-    state = {
-      published = due ~= published and published or nil,
-      expires = options.expires_at or options.expires_in and published + options.expires_in,
-      unique = options.unique, burst = options.debounce and due > now or nil,
-      group = options.group, reply = options.reply,
-    }
+-- Returns when the event is due and its state, or nil if it is skipped. `waited` is time in the spool.
+local function apply_options(topic, options, body, deliveries)
+  local published = now - (options.waited or 0)
+  local due = options.debounce and debounce(topic, body, options, published) or published
+  if options.unique and call('HSETNX', K.unique, topic .. select(3, describe(body)), deliveries) == 0 then
+    return count('not_unique')
   end
-  for _, handler in ipairs(handlers) do
-    admit(handler, due, state, body)
-    if handler ~= UNROUTED then tally(handler.name, 'arrived', 1) end
-  end
-  if due <= now then call('PUBLISH', C.topic .. topic, string.format('[%d,0,\n', published) .. body) end
-  return #handlers
+  due = math.max(due, options.at or published + (options.delay or 0))
+  return due, {
+    published = due ~= published and published or nil,
+    expires = options.expires_at or options.expires_in and published + options.expires_in,
+    unique = options.unique, burst = options.debounce and due > now or nil,
+    group = options.group, reply = options.reply,
+  }
 end
 
--- An event as Python sends it: `options` is JSON, or '' for none. `waited` is time in the spool.
-local function publish_once(topic, sender, stamp, options, body)
-  route(topic)
-  options = options == '' and {} or cjson.decode(options)
-  local id = options.dedupe_for and describe(body)
-  if is_repeat(topic, sender, stamp, id, options.dedupe_for) then return 0 end
-  return publish(topic, options, body, now - (options.waited or 0))
+-- `options` is false for none, and `sender` is '' if the call is safe to repeat in another way.
+-- `handlers` replaces the topic's own. Returns the number of deliveries made.
+local function publish(topic, sender, stamp, options, body, handlers)
+  handlers = handlers or route(topic)
+  local remember_for = options and options.dedupe_for
+  if is_repeat(topic, sender, stamp, remember_for and describe(body), remember_for) then return 0 end
+  local due, state, deliveries = now, nil, options and options.live and 0 or #handlers
+  if options then due, state = apply_options(topic, options, body, deliveries) end
+  if not due then return 0 end
+  local entry = make_entry(due, state, body)
+  for i = 1, deliveries do
+    local handler = handlers[i]
+    admit(handler, due, state, body, entry)
+    if not handler.unrouted then tally(handler.name, 'arrived', 1) end
+  end
+  if due <= now then call('PUBLISH', C.topic .. topic, entry) end
+  return deliveries
 end

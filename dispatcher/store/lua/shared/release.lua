@@ -58,8 +58,9 @@ local function fail(handler, entry, failure)
     return finish(name, state, body, 'answered')
   elseif failure.unreadable then
     -- Nothing can ever succeed on it, so it mustn't block its key.
+    local led_lane = state.lane
     finish(name, state, body, 'dead')
-    entry = make_entry(due, state, body)
+    if led_lane then entry = make_entry(due, state, body) end
     return shelve_dead(name, now, due, {unreadable = true}, entry, cjson.encode({error = failure.error}))
   elseif failure.final or exhausted or state.unreadable then
     return give_up(handler, due, state, body, failure)

@@ -1,7 +1,7 @@
 --- include: shelf
 -- Which handlers a topic reaches.
-local UNROUTED = {name = 'unrouted'}
-local loaded, routed = {}, {}
+local UNROUTED = {name = 'unrouted', unrouted = true}
+local loaded = {}
 
 local function handler_named(name)
   if loaded[name] == nil then
@@ -14,7 +14,6 @@ end
 local function forget_routes()
   call('UNLINK', K.meta)
   call('HSET', K.meta, 'format', FORMAT)
-  routed = {}
 end
 
 local function find_handlers(topic)
@@ -58,22 +57,19 @@ local function find_handlers(topic)
   return handlers
 end
 
+local function route_afresh(topic, format)
+  accept_format(format)
+  local handlers = find_handlers(topic)
+  handlers[1] = handlers[1] or UNROUTED
+  effort = effort + 2
+  -- Topics that carry ids would grow the cache for ever.
+  if not format or call('HLEN', K.meta) > 10000 then forget_routes() end
+  call('HSET', K.meta, '>' .. topic, cjson.encode(handlers))
+  return handlers
+end
+
 -- Never empty: with no match, the one handler is UNROUTED. Also checks the store's format.
 local function route(topic)
-  local handlers = routed[topic]
-  if handlers then return handlers end
   local cached = call('HMGET', K.meta, 'format', '>' .. topic)
-  accept_format(cached[1])
-  if cached[2] then
-    handlers = cjson.decode(cached[2])
-  else
-    handlers = find_handlers(topic)
-    effort = effort + 2
-    -- Topics that carry ids would grow the cache for ever.
-    if not cached[1] or call('HLEN', K.meta) > 10000 then forget_routes() end
-    call('HSET', K.meta, '>' .. topic, cjson.encode(handlers))
-  end
-  handlers[1] = handlers[1] or UNROUTED
-  routed[topic] = handlers
-  return handlers
+  return cached[1] == FORMAT and cached[2] and cjson.decode(cached[2]) or route_afresh(topic, cached[1])
 end

@@ -1,34 +1,26 @@
--- Wake-ups and counts are gathered during a script and written once, by `done`.
-local rings, tallies = {}, {}
+-- Wake-ups and counts.
+
+-- Gathered until `done`, since a claim in the same script may make one needless.
+local rings
 
 local function ring(name, at)
+  rings = rings or {}
   if not rings[name] or at < rings[name] then rings[name] = at end
 end
 
-local function tally(name, measure, count)
-  local counts = tallies[name]
-  if counts then
-    counts[measure] = (counts[measure] or 0) + count
-  else
-    tallies[name] = {[measure] = count}
-  end
-end
-
 local function done(reply)
-  for name, at in pairs(rings) do
+  for name, at in pairs(rings or {}) do
     -- Runners already know of anything that was due earlier.
     if call('ZADD', K.due, 'LT', 'CH', string.format('%d', at), name) == 1 then
       call('SPUBLISH', C.wake, name)
     end
   end
-  local minute = math.floor(now / 60000)
-  for name, counts in pairs(tallies) do
-    for measure, count in pairs(counts) do
-      local field = string.format('%d %s', minute, measure)
-      if call('HINCRBY', K.tally .. name, field, string.format('%d', count)) == count then
-        call('ZADD', K.chores, 'LT', (minute + 1) * 60000, 'roll ' .. name)
-      end
-    end
-  end
   return reply
+end
+
+local function tally(name, measure, count)
+  local field = string.format('%d %s', now / 60000, measure)
+  if call('HINCRBY', K.tally .. name, field, count == 1 and '1' or count) == count then
+    call('ZADD', K.chores, 'LT', now - now % 60000 + 60000, 'roll ' .. name)
+  end
 end
