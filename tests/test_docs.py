@@ -1,0 +1,90 @@
+"""The manual's examples run, and its commands, settings and links exist."""
+
+import re
+import shlex
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import click
+import pytest
+
+from dispatcher.cli import main
+from dispatcher.settings import SECTIONS, Settings, load_settings
+from dispatcher.store.keys import CHANNELS, KEYS
+
+from .support.project import clean_environment
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(
+    r"(?:<!-- file: (\S+) -->\n+)?^( *)```(\w*)\n(.*?)^\2```", re.MULTILINE | re.DOTALL
+)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    found = BLOCK.findall(page.read_text())
+    return [textwrap.dedent(code) for file, _, kind, code in found if kind == language and not file]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_examples_run(page, tmp_path, redis_server):
+    (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
+    namespace = f"docs-{page.stem}"
+    environment = clean_environment(DISPATCHER_URL=redis_server.url, DISPATCHER_NAMESPACE=namespace)
+    command = [sys.executable, "example.py"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@each_page
+def test_excerpts_commands_settings_and_links_are_real(page, tmp_path):
+    text = page.read_text()
+    for file, _, _, code in BLOCK.findall(text):
+        if file:
+            squeezed = re.sub(r"(?m)^ +", "", (ROOT / file).read_text())
+            assert re.sub(r"(?m)^ +", "", code) in squeezed, file
+    for code in blocks(page, "toml"):
+        (tmp_path / "dispatcher.toml").write_text(code)
+        load_settings(tmp_path / "dispatcher.toml")
+    for code in blocks(page, "sh"):
+        for line in re.findall(r"(?m)(?:^|[|&] )dispatcher (.*)", code.replace("\\\n", "")):
+            check_command(shlex.split(line, comments=True))
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", text)):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def check_command(words):
+    command, context = main, click.Context(main)
+    for word in words:
+        if word in ("|", "&&", ";", "<", ">"):
+            return
+        if word.startswith("--"):
+            options = [
+                name
+                for each in command.get_params(context)
+                for name in each.opts + each.secondary_opts
+            ]
+            assert word.partition("=")[0] in options, words
+        elif isinstance(command, click.Group) and "." not in word:
+            command = command.get_command(context, word)
+            assert command, words
+
+
+def test_the_manual_names_every_setting_key_and_command():
+    settings = (ROOT / "docs/settings.md").read_text()
+    for name in Settings.__annotations__.keys() - {"config_file", "tables"}:
+        assert f"`{name}`" in settings
+    assert all(f"`[{table}" in settings for table in SECTIONS)
+    architecture = (ROOT / "docs/architecture.md").read_text()
+    for spelling in [*KEYS.values(), *CHANNELS.values()]:
+        assert f"`{spelling}" in architecture
+    commands = (ROOT / "docs/commands.md").read_text()
+    for name in main.list_commands(click.Context(main)):
+        assert f"`{name}" in commands
