@@ -41,9 +41,12 @@ def decode(raw: bytes | str, what: str = "It") -> Any:
     except orjson.JSONDecodeError as error:
         if "UTF-8" in error.msg:
             raise InvalidEvent(f"{what} isn't UTF-8 text.") from None
+        cause = error.msg
+        if error.doc[error.pos : error.pos + 9].startswith(("NaN", "Infinity", "-Infinity")):
+            cause = "JSON has no NaN or Infinity"
         line = f"line {error.lineno}, " if error.lineno > 1 else ""
         raise InvalidEvent(
-            f"{what} isn't JSON: {error.msg}, at {line}character {error.colno}."
+            f"{what} isn't JSON: {cause}, at {line}character {error.colno}."
         ) from None
     if b"0" * 19 in text.translate(_DIGITS_AS_ZERO):
         import json

@@ -3,6 +3,7 @@
 import errno
 import hmac
 import ipaddress
+import signal
 import socket
 from importlib.util import find_spec
 from typing import Any
@@ -74,4 +75,8 @@ def serve(app: Any, listener: socket.socket, **options: Any) -> None:
         "ws": "none",
         "timeout_graceful_shutdown": 5,
     }
-    uvicorn.Server(uvicorn.Config(app, **defaults | options)).run([listener])
+    server = uvicorn.Server(uvicorn.Config(app, **defaults | options))
+    # uvicorn raises the signal again once it has stopped, which would make the exit a failure.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, server.handle_exit)
+    server.run([listener])

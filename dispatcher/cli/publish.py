@@ -112,4 +112,6 @@ def _advice(error: BadLine) -> str:
     if error.published:
         again = f"--id {shlex.quote(error.group_id)}"
         return f" Correct it and give the whole input again with {again}: only the rest is added."
-    return " For one value over several lines, use --one." if "end of data" in str(error) else ""
+    if "end of data" in str(error):
+        return " For one value over several lines, use --one; to split an array, jq -c '.[]'."
+    return ""

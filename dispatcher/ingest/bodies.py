@@ -30,6 +30,8 @@ def media_type(content_type: str) -> str:
 def data_in(body: bytes, media: str, content_type: str) -> Any:
     text = body.removeprefix(BOM).strip()
     if not text:
+        if media.endswith("json"):
+            raise InvalidEvent("The body is empty. For no data, send null, or no Content-Type.")
         return None
     if media == MULTIPART:
         return _as_object(_parts(body, content_type))
@@ -56,7 +58,7 @@ def pairs_in(encoded: bytes, what: str) -> list[tuple[str, str]]:
 
 def _parts(body: bytes, content_type: str) -> Iterator[tuple[str, str]]:
     parser = email.parser.BytesParser()
-    heading = f"Content-Type: {content_type}\r\n\r\n".encode("latin-1")
+    heading = f"Content-Type: {content_type[:1000]}\r\n\r\n".encode("latin-1")
     boundary = parser.parsebytes(heading, headersonly=True).get_boundary() or ""
     _, *parts = (b"\r\n" + body).split(b"\r\n--" + boundary.encode(errors="replace"))
     if not (boundary and parts and parts.pop().startswith(b"--")):

@@ -40,7 +40,15 @@ def throwaway_redis() -> Iterator[str]:
         url = f"unix://{quote(str(path))}"
         stack.enter_context(mock.patch.dict(os.environ, DISPATCHER_URL=url))
         stack.enter_context(Dispatcher._all_using(url=url, spool=None, replicas=0))
+        stack.callback(_end_subscriptions)
         yield url
+
+
+def _end_subscriptions() -> None:
+    """Those that `listen` began would try to reconnect for the rest of the run."""
+    for app in list(Dispatcher._in_use):
+        if subscription := getattr(vars(app).get("_switchboard"), "_subscription", None):
+            subscription.close()
 
 
 def _accepts(path: Path) -> bool:

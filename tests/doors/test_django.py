@@ -41,6 +41,7 @@ def test_the_example_under_gunicorn_and_manage_py(project, spawn):
     form = "application/x-www-form-urlencoded"
     assert site.post("/donations", "email=ada@example.org", Content_Type=form).status == 201
     wait_for(lambda: "Thank you, ada@example.org" in project.log(), 60)
+    wait_for(lambda: "A receipt for ada@example.org" in project.log())
     python(project, "manage.py", "dispatcher", "publish", "a", "1", **variables)
     project.run(
         "declare", "mysite.events:app", "--check", env={"REDIS_URL": variables["REDIS_URL"]}

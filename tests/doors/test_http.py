@@ -110,7 +110,7 @@ def test_an_idempotency_key_makes_a_repeat_add_nothing(site, door):
     ("path", "body", "cause"),
     [
         ("a", '{\n"a": }', "line 2, character 6"),
-        ("a", '{"a": NaN}', "isn't JSON"),
+        ("a", '{"a": NaN}', "no NaN or Infinity, at character 7"),
         ("a", '{"n": 18446744073709551616}', "['n'] is an integer beyond 64 bits"),
         ("a", "[" * 300 + "]" * 300, "nested"),
         ("a", "[" * 100_000, "isn't JSON"),
@@ -150,6 +150,7 @@ def test_other_mistakes_have_their_own_status(site, door):
     assert door.post("/events/a", "1", Content_Encoding="gzip").status == 415
     assert door.post("/events/a", "a=1&" * 1001, Content_Type=FORM).status == 400
     assert door.post("/events/a", "--x", Content_Type="multipart/form-data").status == 400
+    assert door.post("/events/a", "\r\n", Content_Type="application/json").status == 400
     assert door.send("GET", "/live").status == 200
     assert stored(site) == []
 
@@ -220,7 +221,8 @@ def test_a_token_is_required_once_set(project):
     assert stored(project) == []
     assert door.post("/events/a", Authorization="bearer s3cret", Host="example.org").status == 202
     assert door.send("GET", "/events/tick?token=s3cret").status == 202
-    assert "s3cret" not in project.log()
+    project.processes[0].terminate()
+    assert project.processes[0].wait(30) == 0 and "s3cret" not in project.log()
 
 
 def test_it_wont_start_on_a_public_address_without_a_token_or_on_a_taken_port(project, door):

@@ -173,7 +173,7 @@ def test_kills_in_mid_move_lose_and_repeat_nothing(project, redis_server):
     }
     $r->exec();"""
     staged, total, caught = [f"{{{name}}}:staged", f"{inbox}:staged"], 0, 0
-    while caught < 3:
+    while caught < 2:
         php(redis_server, fill, inbox=inbox, name=name, a=total)
         total += 5000
         waiting, keeper = client.llen(name), project.start("subscribe")

@@ -84,7 +84,7 @@ def test_after_capture_the_app_publishes_again(project):
 
 def test_the_fixture_keeps_each_test_off_the_apps_own_redis(project):
     (project.folder / "test_shop.py").write_text(f"""
-import os, pytest
+import os, pytest, threading, time
 from dispatcher import Dispatcher
 
 app, seen = Dispatcher("shop", url={project.settings["url"]!r}), []
@@ -99,9 +99,14 @@ def test_it(dispatcher_redis, number):
     app.drain()
     assert seen == [number, number] and os.environ["DISPATCHER_URL"] == dispatcher_redis
     app.publish("a", "left behind")
+    app.listen("a").close()
 
 def test_afterwards():
     app.publish("after")
+    ends_at = time.monotonic() + 20
+    while any(thread.name == "dispatcher-listen" for thread in threading.enumerate()):
+        assert time.monotonic() < ends_at
+        time.sleep(0.01)
 """)
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     done = subprocess.run(

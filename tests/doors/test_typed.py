@@ -203,7 +203,6 @@ from dataclasses import dataclass
 from typing import Any, assert_type
 
 from dispatcher import Dispatcher, Event
-from dispatcher.contrib.django import app as django_app
 from dispatcher.testing import capture, make_event
 
 @dataclass
@@ -226,7 +225,7 @@ def untyped(event: Event) -> None:
     assert_type(event.data, Any)
 
 assert_type(bill(make_event("order.placed", Order(1))), int)
-assert_type(django_app.publish("a", Order(1), delay=5), str)
+assert_type(app.publish("a", Order(1), delay=5), str)
 app.publish("a", delay="soon")  # mistake
 with capture(app) as events:
     assert_type(events[0].topic, str)

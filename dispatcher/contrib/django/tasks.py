@@ -1,5 +1,7 @@
 """A backend for `django.tasks`. Each queue and level of priority is a handler."""
 
+from __future__ import annotations  # Django 6's Task isn't generic at run time
+
 import os
 import socket
 import sys
@@ -15,7 +17,7 @@ from django.utils.module_loading import import_string
 
 from ...app import Dispatcher
 from ...codec import encode
-from ...errors import ConfigError, Reject, Retry
+from ...errors import ConfigError, Reject, Retry, Unavailable
 from ...event import Event
 from ...units import parse_duration
 from . import records
@@ -98,7 +100,10 @@ class DispatcherBackend(BaseTaskBackend):
 
     def _run(self, event: Event) -> None:
         app = project_app()
-        record: Record = records.load(app, event.id) or event.data
+        try:
+            record: Record = records.load(app, event.id) or event.data
+        except Unavailable:
+            raise Retry(count=False) from None  # it hasn't run, so its one attempt is unspent
         if record.get("status") == TaskResultStatus.SUCCESSFUL:
             return  # its subscriber died between finishing it and saying so
         record["started_at"] = record.get("started_at") or time.time()

@@ -2,6 +2,7 @@ from dispatcher import Event
 from dispatcher.contrib.django import app
 
 from .models import Donation
+from .tasks import send_receipt
 
 
 @app.on("donation.received")
@@ -10,3 +11,4 @@ def thank(event: Event) -> None:
     print(f"Thank you, {donation.email}")
     donation.thanked = True
     donation.save()
+    send_receipt.enqueue(donation.email)

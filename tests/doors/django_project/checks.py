@@ -13,7 +13,7 @@ from django.test import override_settings
 from django.utils import timezone
 
 from dispatcher import InvalidEvent, Unavailable
-from dispatcher.contrib.django import app, publish_on_commit
+from dispatcher.contrib.django import app, publish_on_commit, records
 from dispatcher.contrib.django.compat import TaskResultDoesNotExist, signals, task_backends
 from dispatcher.store.operator import Operator
 from dispatcher.testing import Published, capture
@@ -168,6 +168,17 @@ def test_what_django_refuses_is_refused(events):
         jobs.add.using(queue_name="unknown")
     assert events == []
     assert jobs.add.enqueue(1).id == events[0].id
+
+
+def test_a_blip_before_the_start_doesnt_spend_the_attempt(dispatcher_redis, monkeypatch):
+    def unavailable(*_):
+        raise Unavailable("down")
+
+    jobs.add.enqueue(1)
+    monkeypatch.setattr(records, "load", unavailable)
+    assert app.drain(30).dead == 0
+    (handler,) = Operator(app.settings).status(["site.tasks.default"]).handlers
+    assert handler.retrying == 1
 
 
 def test_an_event_can_name_only_a_task(dispatcher_redis):
