@@ -19,6 +19,7 @@ log = logging.getLogger("dispatcher")
 
 PING_AFTER_SECONDS = 8.0
 PONG_WITHIN_SECONDS = 4.0
+DOUBT_AFTER_SECONDS = 1.0
 CONFIRMATIONS = (b"ssubscribe", b"subscribe", b"psubscribe")
 
 
@@ -130,11 +131,14 @@ class Subscription:
             if connection.can_read(timeout=0) or _has_arrived(either, ringing):
                 self._dispatch(connection.read_response())
                 heard_at, pinged_at = monotonic(), None
+                self.healthy = not self._closed.is_set()
             elif pinged_at is None and monotonic() - heard_at > PING_AFTER_SECONDS:
                 pinged_at = monotonic()
                 connection.send_command("PING")
             elif pinged_at is not None and monotonic() - pinged_at > PONG_WITHIN_SECONDS:
                 raise redis.TimeoutError("The subscription went silent")
+            elif pinged_at is not None and monotonic() - pinged_at > DOUBT_AFTER_SECONDS:
+                self.healthy = False
 
     def _dispatch(self, reply: list[bytes]) -> None:
         kind = reply[0]

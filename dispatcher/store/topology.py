@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import redis
 from redis.connection import parse_url
@@ -39,7 +39,7 @@ FORMS = {
 
 
 class Topology:
-    """One server: redis://, rediss://, unix:// or "private"."""
+    """One server: redis://, rediss:// or unix://."""
 
     follows_redirects = False
 
@@ -56,6 +56,20 @@ class Topology:
         """While `held` lives, calls `cut` whenever the key's primary is no longer `at` there."""
 
 
+class _Private(Topology):
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        options = self.locate("")
+        super().__init__(options, options["path"])
+
+    def locate(self, key: str) -> Options:
+        from ..paths import socket_path
+
+        # Each time, since that also checks that the socket's folder is still ours.
+        path = str(socket_path(self._settings, "redis"))
+        return FIXED | {"connection_class": redis.UnixDomainSocketConnection, "path": path}
+
+
 def topology_of(settings: Settings) -> Topology:
     url = settings.url
     if not url:
@@ -64,9 +78,7 @@ def topology_of(settings: Settings) -> Topology:
             "or `url` in dispatcher.toml, such as redis://localhost:6379/0."
         )
     if url == "private":
-        from ..paths import socket_path
-
-        url = "unix://" + quote(str(socket_path(settings, "redis")))
+        return _Private(settings)
     scheme, _, rest = url.partition("://")
     transport, _, kind = scheme.lower().partition("+")
     try:

@@ -21,6 +21,12 @@ NEVER_MS = 600_000
 SLOTS = 16384
 
 
+def server_program():
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    assert program, "The tests need redis-server or valkey-server."
+    return program
+
+
 def lasting_port():
     """Below the ports that outgoing connections take, so it is still free for a restart."""
     while True:
@@ -59,10 +65,8 @@ class Node(RedisServer):
         self.start()
 
     def start(self):
-        program = shutil.which("redis-server") or shutil.which("valkey-server")
-        assert program, "The tests need redis-server or valkey-server."
         mode = ["--sentinel"] if self._sentinel else []
-        self.process = subprocess.Popen([program, "redis.conf", *mode], cwd=self.folder)
+        self.process = subprocess.Popen([server_program(), "redis.conf", *mode], cwd=self.folder)
         wait_for(self._answers, what="Redis starts")
 
     def is_primary(self):
@@ -79,16 +83,23 @@ class Node(RedisServer):
 
         wait_for(following, 60, "the replica is in step")
         # A primary streams to a new replica only after its first acknowledgement.
-        with primary.client.client() as connection:
-            connection.ping()
-            wait_for(lambda: connection.wait(1, 200), 60, "the replica acknowledges")
+        primary.client.execute_command("FUNCTION", "FLUSH")  # a write that needs no slot
+        offset = primary.client.info("replication")["master_repl_offset"]
+
+        def acknowledged():
+            lines = primary.client.info("replication").values()
+            own = (line for line in lines if isinstance(line, dict) and line["port"] == self.port)
+            return any(line["state"] == "online" and line["offset"] >= offset for line in own)
+
+        wait_for(acknowledged, 60, "the replica acknowledges")
 
 
 class Deployment:
-    """`primary` and `replica` are the pair that fails over."""
+    """`primary` fails over to one of its `replicas`."""
 
-    def __init__(self, folder, tls, password):
+    def __init__(self, folder, down_after_ms=NEVER_MS, replicas=1, tls=None, password=None):
         self.folder, self.tls, self.password, self.nodes = folder, tls, password, []
+        self._down_after_ms, self._replica_count = down_after_ms, replicas
 
     def _node(self, *lines, **options):
         options = {"tls": self.tls, "password": self.password} | options
@@ -103,16 +114,21 @@ class Deployment:
         return f"{scheme}+{kind}://{login}{hosts}{path}?{urlencode(query)}".rstrip("?")
 
     def await_election(self):
-        """Returns the moment, on the monotonic clock, just before the replica became primary."""
+        """Returns the moment, on the monotonic clock, just before a replica became primary."""
         looks = [time.monotonic()]
 
         def elected():
             looks.append(time.monotonic())
-            return self.replica.is_primary()
+            return next((node for node in self.replicas if node.is_primary()), None)
 
-        wait_for(elected, 90, "the replica is elected")
-        self.primary, self.replica = self.replica, self.primary
+        winner = wait_for(elected, 90, "a replica is elected")
+        self.replicas = [self.primary if node is winner else node for node in self.replicas]
+        self.primary = winner
         return looks[-2]
+
+    def await_copies(self):
+        for replica in self.replicas:
+            replica.await_following(self.primary)
 
     def __enter__(self):
         try:
@@ -128,17 +144,16 @@ class Deployment:
 
 
 class Sentinels(Deployment):
-    """A primary, its replica and three sentinels."""
+    """A primary, its replicas and three sentinels."""
 
-    def __init__(
-        self, folder, down_after_ms=NEVER_MS, tls=None, password=None, sentinel_password=None
-    ):
-        super().__init__(folder, tls, password)
-        self._down_after_ms, self._sentinel_password = down_after_ms, sentinel_password
+    def __init__(self, *arguments, sentinel_password=None, **options):
+        super().__init__(*arguments, **options)
+        self._sentinel_password = sentinel_password
 
     def _start(self):
-        self.primary, self.replica = self._node(), self._node()
-        self.replica.follow(self.primary)
+        self.primary, *self.replicas = (self._node() for _ in range(1 + self._replica_count))
+        for replica in self.replicas:
+            replica.follow(self.primary)
         # Told of each other, since finding out takes them seconds.
         ids = {lasting_port(): str(number) * 40 for number in (1, 2, 3)}
         self.sentinels = [self._sentinel(port, ids) for port in ids]
@@ -152,7 +167,7 @@ class Sentinels(Deployment):
             f"monitor main 127.0.0.1 {self.primary.port} 2",
             f"down-after-milliseconds main {self._down_after_ms}",
             "failover-timeout main 3000",
-            f"known-replica main 127.0.0.1 {self.replica.port}",
+            *(f"known-replica main 127.0.0.1 {replica.port}" for replica in self.replicas),
             *(f"known-sentinel main 127.0.0.1 {peer} {ids[peer]}" for peer in ids if peer != port),
             *([f'auth-pass main "{self.password}"'] if self.password else []),
         ]
@@ -160,31 +175,37 @@ class Sentinels(Deployment):
         return self._node(*lines, port=port, password=self._sentinel_password, sentinel=True)
 
     def await_ready(self):
-        """Until every sentinel could promote the replica."""
+        """Until every sentinel could promote any replica."""
 
         def ready(sentinel):
-            return any(
-                (each["port"], each["flags"], each["master-link-status"])
-                == (self.replica.port, "slave", "ok")
+            return {replica.port for replica in self.replicas} == {
+                each["port"]
                 for each in sentinel.client.sentinel_slaves("main")
-            )
+                if (each["flags"], each["master-link-status"]) == ("slave", "ok")
+            }
 
+        self.await_copies()
         wait_for(lambda: all(map(ready, self.sentinels)), 60, "the sentinels know the replica")
 
     def hand_over(self):
-        """A planned failover: the old primary stays up."""
+        """A planned failover, as docs/redis.md advises."""
+        self.primary.client.execute_command("CLIENT", "PAUSE", 5000, "WRITE")
+        self.force_over()
+
+    def force_over(self):
+        """Promotes a replica behind the back of a primary that goes on taking writes."""
         self.sentinels[0].client.execute_command("SENTINEL", "FAILOVER", "main")
 
 
 class Cluster(Deployment):
-    """Three primaries. With `replicate`, the one that owns that key gets a replica."""
+    """Three primaries. With `replicate`, the one that owns that key gets the replicas."""
 
-    def __init__(self, folder, down_after_ms=NEVER_MS, tls=None, password=None, replicate=None):
-        super().__init__(folder, tls, password)
-        self._down_after_ms, self._replicate = down_after_ms, replicate
+    def __init__(self, *arguments, replicate=None, **options):
+        super().__init__(*arguments, **options)
+        self._replicate = replicate
 
     def _start(self):
-        buses = [lasting_port() for _ in range(4 if self._replicate else 3)]
+        buses = [lasting_port() for _ in range(3 + self._replica_count * bool(self._replicate))]
         for number, bus in enumerate(buses):
             node = self._node(
                 "cluster-enabled yes",
@@ -202,9 +223,9 @@ class Cluster(Deployment):
         self.shards = self.nodes[:3]
         self._await_agreement()
         if self._replicate:
-            self.primary, self.replica = self.owner(self._replicate), self.nodes[3]
-            _cluster(self.replica, "REPLICATE", self.primary.id)
-            self.replica.await_following(self.primary)
+            self.primary, self.replicas = self.owner(self._replicate), self.nodes[3:]
+            for replica in self.replicas:
+                _cluster(replica, "REPLICATE", self.primary.id)
             self.await_ready()
         # One seed, and the one that will fail: the rest have to be discovered.
         self.url = self._url("cluster", [self.primary if self._replicate else self.shards[0]])
@@ -218,10 +239,11 @@ class Cluster(Deployment):
         wait_for(lambda: all(map(agrees, self.nodes)), 60, "the Cluster forms")
 
     def await_ready(self):
-        """Until every node would vote for the replica."""
+        """Until every node would vote for any replica."""
+        self.await_copies()
         self._await_agreement()
-        role = f"slave {self.primary.id}".encode()
-        wait_for(lambda: all(role in _cluster(node, "NODES") for node in self.nodes), 60)
+        role, count = f"slave {self.primary.id}".encode(), len(self.replicas)
+        wait_for(lambda: all(_cluster(n, "NODES").count(role) == count for n in self.nodes), 60)
 
     def owner(self, key):
         slot = key_slot(key.encode())
@@ -230,12 +252,15 @@ class Cluster(Deployment):
         return next(node for node in self.nodes if node.port == port)
 
     def hand_over(self):
-        """A planned failover: the old primary stays up."""
-        _cluster(self.replica, "FAILOVER")
+        """A planned failover, in which the primary pauses writes itself."""
+        _cluster(self.replicas[0], "FAILOVER")
+
+    def force_over(self):
+        _cluster(self.replicas[0], "FAILOVER", "TAKEOVER")
 
 
 class Migration:
-    """Moves a key's slot to another shard, in the steps that `redis-cli --cluster reshard` takes."""
+    """Moves a key's slot to another shard, in the steps of `redis-cli --cluster reshard`."""
 
     def __init__(self, cluster, key):
         self._shards, self._slot = cluster.shards, key_slot(key.encode())
