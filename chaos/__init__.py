@@ -1,0 +1,1 @@
+"""A soak of real processes under random faults, and an audit of what they did."""

@@ -1,0 +1,47 @@
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+
+from .soak import soak
+
+
+def show(title: str, counts: Mapping[str, int]) -> None:
+    click.echo(f"\n{title}")
+    for name, count in counts.items():
+        click.echo(f"{count:>11,}  {name}")
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--events", type=click.IntRange(1), default=1_000_000)
+@click.option("--faults", type=click.IntRange(0), default=200, help="Each adds about 1.35 s.")
+@click.option("--seed", default=1, help="Fixes the faults' order, spacing and choices.")
+@click.option("--against", type=click.Choice(["dispatcher", "pubsub"]), default="dispatcher")
+@click.option("--keep", is_flag=True, help="Keep the ledgers and logs of a run that passes.")
+def main(events: int, faults: int, seed: int, against: str, keep: bool) -> None:
+    """Publish under random faults, then audit what ran. Exits 1 if a promise was broken."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder, began = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
+    click.echo(f"{events:,} events through {faults} faults on {against}, seed {seed}, in {folder}")
+    findings, injected = soak(folder, events, faults, seed, against == "pubsub")
+    show(f"Faults: {injected.total()}", dict(sorted(injected.items())))
+    show("Work", {name: count for name, count in findings.figures.items() if count})
+    show(f"Explained repeats: {findings.repeats.total():,}", dict(findings.repeats.most_common()))
+    broken = {"lost": [], "unexplained repeats": [], **findings.violations}
+    show("Broken promises", {promise: len(examples) for promise, examples in broken.items()})
+    for promise, examples in broken.items():
+        for example in examples[:3]:
+            click.echo(f"{promise}: {example}")
+    verdict = "FAILED" if findings.violations else "PASSED"
+    click.echo(f"\n{verdict} in {time.monotonic() - began:.0f} s")
+    if not (keep or findings.violations):
+        shutil.rmtree(folder)
+    sys.exit(bool(findings.violations))
+
+
+main()

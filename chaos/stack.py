@@ -1,0 +1,114 @@
+"""The processes of a soak: one Redis, and subscribers and producers with a proxy each."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import psutil
+
+from dispatcher import Dispatcher
+from dispatcher.store.operator import Operator
+from dispatcher.store.spool import Spool
+from tests.support.project import clean_environment, signal_tree
+from tests.support.proxy import Proxy
+from tests.support.servers import RedisServer
+
+from .producer import Orders
+from .workload import PRODUCERS, SUBSCRIBERS
+
+
+class Member:
+    """A place in the stack, which a new process takes when a fault has ended the last."""
+
+    process: subprocess.Popen[bytes]
+
+    def __init__(self, log: Path, proxy: Proxy, arguments: list[str], variables: dict[str, str]):
+        self.log, self.proxy = log, proxy
+        self._command = [sys.executable, "-m", *arguments]
+        self._variables = variables | {
+            "DISPATCHER_URL": proxy.url,
+            "PYTHONPATH": str(Path(__file__).parent.parent),
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
+        self.busy = False  # a fault is at work on it
+        self.start()
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            self._log_start = log.tell()
+            self.process = subprocess.Popen(
+                self._command,
+                cwd=self.log.parent,
+                env=clean_environment(**self._variables),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    @property
+    def has_served(self) -> bool:
+        return b" serves " in self.log.read_bytes()[self._log_start :]
+
+    def runners(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            return psutil.Process(self.process.pid).children()
+        return []
+
+    def close(self) -> None:
+        signal_tree(self.process, signal.SIGKILL)
+        self.process.wait()
+
+
+class Stack(ExitStack):
+    def __init__(self, folder: Path, pubsub: bool) -> None:
+        super().__init__()
+        self.folder, self.pubsub = folder, pubsub
+        self.subscribers: list[Member] = []
+        self.producers: list[Member] = []
+        self.redis_is_out = False
+
+    def start_subscribers(self) -> None:
+        self.redis = RedisServer(
+            self.folder / "redis", "--appendonly", "yes", "--appendfsync", "always"
+        )
+        self.callback(self.redis.kill)
+        (config := self.folder / "dispatcher.toml").touch()
+        self.app = Dispatcher("conductor", url=self.redis.url, config=config, deadline=30)
+        self.operator = self.enter_context(closing(Operator(self.app.settings, deadline=30)))
+        self.spool = Spool(self.folder / "spool", self.app.settings)
+        command = ["chaos.pubsub"] if self.pubsub else ["dispatcher", "subscribe"]
+        variables = {"DISPATCHER_APP": "chaos.handlers:app", "DISPATCHER_SPOOL": "spool"}
+        for seat in range(SUBSCRIBERS):
+            own = variables | {"CHAOS_SEAT": str(seat)}
+            self.subscribers.append(self._add(f"subscriber-{seat}", command, own))
+
+    def start_producers(self, orders: Orders) -> None:
+        """The first has a spool."""
+        for number in range(PRODUCERS):
+            command = ["chaos.producer", json.dumps(orders._replace(number=number))]
+            variables = {} if number else {"DISPATCHER_SPOOL": "spool"}
+            self.producers.append(self._add(f"producer-{number}", command, variables))
+
+    def _add(self, name: str, arguments: list[str], variables: dict[str, str]) -> Member:
+        proxy = self.enter_context(closing(Proxy(self.redis.port)))
+        member = Member(self.folder / f"{name}.log", proxy, arguments, variables)
+        return self.enter_context(closing(member))
+
+    def has_heard_from(self, member: Member, since: float) -> bool:
+        seconds = time.monotonic() - since
+        return self.pubsub or any(
+            each.pid == member.process.pid and each.silent_seconds < seconds
+            for each in self.operator.status([]).subscribers
+        )
+
+    def has_work(self) -> bool:
+        if any(producer.process.poll() is None for producer in self.producers):
+            return True
+        if self.spool.size()[0]:
+            return True
+        status = self.operator.status()
+        return any(each.waiting or each.running or each.delayed for each in status.handlers)
