@@ -1,5 +1,6 @@
 import re
 import signal
+import sys
 import threading
 from contextlib import closing, suppress
 from pathlib import Path
@@ -58,7 +59,8 @@ def _start(stack: Stack, outwait_redis: bool = False) -> bool:
     if outage and not outwait_redis:
         raise outage
     with folder.locked():
-        was_down = stack.supervisord.report().state in ("stopped", "dead")
+        before = stack.supervisord.report()
+        was_down = before.state in ("stopped", "dead")
         try:
             stack.start()
             if outage:
@@ -69,7 +71,10 @@ def _start(stack: Stack, outwait_redis: bool = False) -> bool:
             if was_down and not stack.supervisord.is_users_own:
                 stack.stop()
             raise
-        click.secho("Events are flowing." if was_down else "It was up already.", bold=True)
+        if {p.pid for p in before.programs} == {p.pid for p in stack.supervisord.programs()}:
+            click.echo("It was up already. To load new code, run `dispatcher reload`.")
+        else:
+            click.secho("Events are flowing.", bold=True)
         for label, text in _summary(stack):
             click.echo(f"  {click.style(label.ljust(12), dim=True)} {text}")
     if holder := other_release_holding(settings):
@@ -176,6 +181,10 @@ def _stop(stack: Stack) -> None:
         click.echo("Stopped. Waiting events are kept." if stopped else "Nothing was running.")
 
 
+def _is_this_python(python: str) -> bool:
+    return Path(python).parent.resolve() == Path(sys.executable).parent.resolve()
+
+
 @click.command()
 @with_settings()
 def reload(settings: Settings) -> None:
@@ -183,5 +192,8 @@ def reload(settings: Settings) -> None:
     stack = Stack(as_launched(settings))
     with stack.supervisord.folder.locked():
         reloaded = reloading.reload(stack)
+    launch = stack.supervisord.folder.launch()
+    if launch and launch.url and not _is_this_python(launch.command[0]):
+        click.echo(f"They still run on {launch.command[0]}. `dispatcher up --detach` moves them.")
     release = f", now on release {reloaded[0].release}" if reloaded[0].release else ""
     click.echo(f"Reloaded {len(reloaded)} subscriber{'s' * (len(reloaded) != 1)}{release}.")

@@ -13,12 +13,18 @@ from urllib.parse import quote
 from ..errors import ConfigError, DispatcherError
 
 TIMEOUT_SECONDS = 4.0
+SECTIONS_READ = ("supervisord", "supervisorctl", "unix_http_server", "inet_http_server")
 # ALREADY_STARTED and NOT_RUNNING: the program is as we wanted it.
 HARMLESS_FAULTS = (60, 70)
+SHUTDOWN_STATE = 6
 
 
 class NoAnswer(DispatcherError):
     """Nothing listens at supervisord's address, or it didn't reply in time."""
+
+
+class ShuttingDown(NoAnswer):
+    """It is waiting for its programs to stop, and takes no calls meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ def address_in(conf: Path) -> Address:
     parser = UnhosedConfigParser()
     parser.expansions = {f"ENV_{name}": value for name, value in os.environ.items()}
     parser.expansions["here"] = str(conf.parent)
+    parser.read_dict({section: {} for section in SECTIONS_READ})
     try:
         parser.read_string(conf.read_text(encoding="utf-8"))
         file = parser.saneget("unix_http_server", "file", None)
@@ -95,6 +102,8 @@ def call(address: Address, method: str, *arguments: object) -> Any:
     except xmlrpc.client.Fault as fault:
         if fault.faultCode in HARMLESS_FAULTS:
             return None
+        if fault.faultCode == SHUTDOWN_STATE:
+            raise ShuttingDown("supervisord is shutting down.") from None
         raise DispatcherError(f"supervisord refused {method}: {fault.faultString}") from None
     except xmlrpc.client.ProtocolError as error:
         raise ConfigError(
@@ -103,7 +112,8 @@ def call(address: Address, method: str, *arguments: object) -> Any:
         ) from None
     except PermissionError:
         raise ConfigError(
-            f"This user may not use {address.url}. Run this as supervisord's user."
+            f"This user may not use {address.url}. Let it in with `chown = USER` under "
+            f"[unix_http_server] in {address.conf}."
         ) from None
     except (OSError, http.client.HTTPException) as error:
         raise NoAnswer(f"supervisord doesn't answer at {address.url}: {error}") from None

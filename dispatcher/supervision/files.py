@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
+from hashlib import sha256
 
 from ..errors import ConfigError
 from ..paths import socket_path
@@ -44,6 +45,7 @@ directory = {directory}
 {extras}priority = {program.priority}
 autorestart = true
 startsecs = {program.start_seconds}
+startretries = {program.start_retries}
 stopwaitsecs = {program.stop_seconds}
 killasgroup = true
 redirect_stderr = true
@@ -79,7 +81,8 @@ WantedBy=multi-user.target
 """
 
 
-def supervisord_conf(settings: Settings) -> str:
+def supervisord_conf(settings: Settings, stamped: bool = False) -> str:
+    """With `stamped`, an edit of the settings file changes the programs that read it."""
     folder = DataFolder(settings)
     os.umask(umask := os.umask(0o077))
     head = SUPERVISORD.format(
@@ -88,17 +91,21 @@ def supervisord_conf(settings: Settings) -> str:
         socket=_ini(socket_path(settings, "supervisor")),
         umask=umask,
     )
-    return head + program_sections(settings)
+    file = settings.config_file
+    stamp = sha256(file.read_bytes()).hexdigest()[:12] if stamped and file else None
+    return head + program_sections(settings, stamp=stamp)
 
 
-def program_sections(settings: Settings, user: str | None = None) -> str:
-    return "\n".join(_section(settings, program, user) for program in programs(settings))
+def program_sections(settings: Settings, user: str | None = None, stamp: str | None = None) -> str:
+    return "\n".join(_section(settings, program, user, stamp) for program in programs(settings))
 
 
-def _section(settings: Settings, program: Program, user: str | None) -> str:
+def _section(settings: Settings, program: Program, user: str | None, stamp: str | None) -> str:
     # supervisord expands a program's log path twice.
     log = _ini(str(DataFolder(settings).logs / program.name).replace("%", "%%"))
     extras = f"user = {_ini(user)}\n" if user else ""
+    if stamp and "--config" in program.command:
+        extras += f'environment = SETTINGS_STAMP="{stamp}"\n'
     if program.copies:
         log += "-%(process_num)d"
         extras += f"process_name = {program.name}-%(process_num)d\n"

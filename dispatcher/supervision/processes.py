@@ -76,11 +76,9 @@ def find_supervisord(address: Address) -> psutil.Process | None:
     found = []
     for process in psutil.process_iter():
         with suppress(*GONE):
-            words = process.cmdline()
-            names = {Path(word).name for word in words[:4]}
-            if names & {"supervisord", "supervisor.supervisord"} and (
+            if _is_a_supervisord(process) and (
                 (process.pid == recorded and process.create_time() < written_at + 2)
-                or (str(address.conf) in words and _may_be_ours(process))
+                or (str(address.conf) in process.cmdline() and _may_be_ours(process))
             ):
                 found.append(process)
     # A child that it has only just forked looks the same.
@@ -101,9 +99,15 @@ def orphans(address: Address) -> list[psutil.Process]:
                 and process.environ().get("SUPERVISOR_SERVER_URL") == address.url
                 and _may_be_ours(process)
                 and is_alive(process)
+                and (process.ppid() == 1 or not _is_a_supervisord(psutil.Process(process.ppid())))
             ):
                 found.append(process)
     return found
+
+
+def _is_a_supervisord(process: psutil.Process) -> bool:
+    names = {Path(word).name for word in process.cmdline()[:4]}
+    return not names.isdisjoint({"supervisord", "supervisor.supervisord"})
 
 
 def _may_be_ours(process: psutil.Process) -> bool:

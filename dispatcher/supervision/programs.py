@@ -29,7 +29,8 @@ class Program:
     stop_seconds: int
     copies: int | None = None  # None: one, with no number in its name
     priority: int = 20  # a lower one starts earlier and stops later
-    start_seconds: int = 3
+    start_seconds: int = 3  # an exit sooner than this is a failed start
+    start_retries: int = 3
 
 
 def command(settings: Settings, *words: str) -> list[str]:
@@ -51,8 +52,7 @@ def programs(settings: Settings) -> list[Program]:
     found.append(_subscribers(settings, "subscriber", Pool(others, settings.subscribers)))
     found += [_subscribers(settings, f"pool-{name}", pool) for name, pool in named.items()]
     if settings.section("dashboard", DashboardSettings).enabled and has_web_extra():
-        serve = command(settings, "dashboard")
-        found.append(Program("dashboard", serve, str(settings.folder), 5, start_seconds=10))
+        found.append(_dashboard(settings))
     return [program for program in found if program.copies != 0]
 
 
@@ -61,6 +61,12 @@ def _redis(settings: Settings) -> Program:
     folder, memory = str(data_dir(settings)), supervisor_settings(settings).redis_max_memory
     launch = [*PYTHON, f"{__package__}.private_redis", server_program(), folder, str(memory)]
     return Program("redis", launch, folder, REDIS_STOP_SECONDS, priority=10, start_seconds=1)
+
+
+def _dashboard(settings: Settings) -> Program:
+    """If its port is taken, it is FATAL at once, and the watchdog starts it when that is free."""
+    serve, folder = command(settings, "dashboard"), str(settings.folder)
+    return Program("dashboard", serve, folder, stop_seconds=5, start_seconds=10, start_retries=0)
 
 
 def _subscribers(settings: Settings, name: str, pool: Pool) -> Program:

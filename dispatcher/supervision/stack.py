@@ -12,7 +12,7 @@ from ..store.operator import Operator
 from . import processes
 from .deploys import check_data_dir
 from .files import supervisord_conf
-from .folder import Launch, write_privately
+from .folder import Launch
 from .probe import probe
 from .processes import wait_until
 from .programs import REDIS_STOP_SECONDS, stop_seconds
@@ -102,14 +102,16 @@ class Stack:
         """Only programs whose definition has changed are restarted."""
         supervisord, settings = self.supervisord, self.settings
         launch = supervisord.folder.launch()
+        store = (settings.url, settings.namespace)
+        if launch and launch.url and (launch.url, launch.namespace) != store:
+            raise ConfigError(
+                "It is running with another Redis URL or namespace. To change them, run "
+                "`dispatcher down` first."
+            )
+        # The release that it was first started from may be deleted after this.
+        command = supervisord.new_launch().command
         if launch and launch.url:
-            if (launch.url, launch.namespace) != (settings.url, settings.namespace):
-                raise ConfigError(
-                    "It is running with another Redis URL or namespace. To change them, run "
-                    "`dispatcher down` first."
-                )
-            supervisord.folder.record(self._described(launch))
-        write_privately(supervisord.folder.conf, supervisord_conf(settings))
+            supervisord.folder.record(replace(self._described(launch), command=command))
         ((added, changed, removed),) = supervisord.call("reloadConfig")
         groups = {*changed, *removed}
         self._stop([each for each in supervisord.programs() if each.name.split(":")[0] in groups])

@@ -14,11 +14,11 @@ from typing import Any, Literal
 
 import psutil
 
-from ..errors import DispatcherError
+from ..errors import ConfigError, DispatcherError
 from ..paths import socket_path
 from ..settings import Settings
 from . import processes
-from .control import Address, NoAnswer, address_in, call
+from .control import Address, NoAnswer, ShuttingDown, address_in, call
 from .files import supervisord_conf
 from .folder import DataFolder, Launch, write_privately
 from .processes import GONE, wait_until
@@ -78,9 +78,9 @@ class Supervisord:
 
     def report(self) -> Report:
         try:
-            if self.call("getState")["statename"] != "RUNNING":
-                return Report("stopping")
             return Report("running", self.call("getPID"), self.programs())
+        except ShuttingDown:
+            return Report("stopping")
         except NoAnswer:
             pass
         if process := processes.find_supervisord(self.address):
@@ -129,8 +129,9 @@ class Supervisord:
         self.call("startProcess", program.name, False)
 
     def new_launch(self) -> Launch:
+        """Writes its file too, unless that is the user's."""
         if not self.is_users_own:
-            write_privately(self.folder.conf, supervisord_conf(self.settings))
+            write_privately(self.folder.conf, supervisord_conf(self.settings, stamped=True))
         return Launch(
             [*PYTHON, "supervisor.supervisord", "-c", str(self.address.conf)],
             str(self.address.conf.parent),
@@ -195,11 +196,21 @@ class Supervisord:
 
     def revive(self) -> int:
         """Starts a dead one as it was. Returns how many orphans it ended first."""
+        self._check_it_was_ours()
         ended = self.end_orphans()
         launch = self.folder.launch() or self.new_launch()
         self.start(launch)
         self._stop_again(launch)
         return ended
+
+    def _check_it_was_ours(self) -> None:
+        """Otherwise we could end its orphans, and then not be able to start it."""
+        with suppress(FileNotFoundError):
+            if (owner := self.address.pidfile.stat().st_uid) != os.geteuid():
+                raise ConfigError(
+                    f"supervisord isn't answering, and only its user (uid {owner}) can revive it. "
+                    "If systemd does that, set revive = false under [watchdog]."
+                )
 
     def _stop_again(self, launch: Launch) -> None:
         for name in launch.stopped:
@@ -214,6 +225,7 @@ class Supervisord:
             return None
         if not (process := processes.find_supervisord(self.address)):
             return None
+        self._check_it_was_ours()
         if self.address.socket and not self.address.socket.exists():
             # It stops its programs gracefully, and starts afresh with a new socket.
             processes.send([process], signal.SIGHUP, signal.SIGCONT)
@@ -221,7 +233,8 @@ class Supervisord:
                 if launch := self.folder.launch():
                     self._stop_again(launch)
                 return "supervisord had lost its control socket. Restarted it."
-        if time.time() - process.create_time() < 10:
+        # It may only be starting.
+        if wait_until(self._pid, min(process.create_time() + 10 - time.time(), 10)):
             return None
         processes.kill([process])
         self.revive()

@@ -163,7 +163,11 @@ def test_pools_get_their_own_subscribers_and_a_second_up_applies_changes(site):
     assert served == {("shop.take",): 16, ("shop.mail_buyer",): 3}
     assert site.program("redis").pid == redis_pid
 
+    site.configure(concurrency=5)
+    site.up()
+    assert sorted(s.concurrency for s in site.operator.status([]).subscribers) == [3, 5]
     before = site.census()
+    assert "It was up already" in site.up().stdout
     site.configure(**{"pools.mail.handlers": ["mail_byer"]})
     assert "[pools.mail] No handler matches" in site.up(check=False).stderr
     assert site.census() == before

@@ -110,11 +110,14 @@ def test_it_replaces_a_frozen_subscriber_and_restores_deleted_sockets(site):
     assert site.counts() == [1, 1, 1]
 
 
-def test_it_replaces_a_frozen_supervisord(site):
+def test_left_running_it_replaces_a_frozen_supervisord(site):
     site.up()
+    watchdog = site.start("watchdog", "--every", "0.2")
     (frozen,) = site.census()["supervisord"]
     os.kill(frozen, signal.SIGSTOP)
-    assert f"(pid {frozen}) had stopped answering" in site.watchdog()
+    wait_for(lambda: f"(pid {frozen}) had stopped answering" in site.log(), 90)
+    watchdog.terminate()
+    assert watchdog.wait(30) == 0
     site.assert_flowing()
     assert site.counts() == [1, 1, 1]
 
@@ -169,7 +172,7 @@ def test_it_works_with_the_users_own_supervisord(new_site):
     (site.folder / "own.conf").write_text(OWN_SUPERVISORD.format(port=free_port()))
     sections = site.run("conf", "supervisor", "--programs").stdout
     (site.folder / "dispatcher.conf").write_text(
-        sections.replace("startsecs = 3", "startsecs = 60\nstartretries = 0")
+        sections.replace("startsecs = 3\nstartretries = 3", "startsecs = 60\nstartretries = 0")
     )
     (site.folder / "broken").touch()
     subprocess.run(
@@ -194,16 +197,6 @@ def test_it_works_with_the_users_own_supervisord(new_site):
     site.run("down")
     assert site.watchdog() == ""
     assert site.counts() == [1, 0, 0]
-
-
-def test_every_keeps_watching_until_it_is_stopped(site):
-    site.up()
-    watchdog = site.start("watchdog", "--every", "0.2")
-    site.kill_supervisord()
-    wait_for(lambda: "supervisord was dead" in site.log(), 60)
-    watchdog.terminate()
-    assert watchdog.wait(30) == 0
-    site.assert_flowing()
 
 
 HANDLER = {"name": "shop.take", "waiting": 5, "lag_seconds": 100, "paused": False, "rate": None}
