@@ -47,10 +47,15 @@ def up(settings: Settings, detach: bool) -> None:
     _hints("Ctrl-C stops it.\n" if is_ours else "Ctrl-C leaves it running.\n")
     try:
         _follow(stack, tail, stopping)
+        if is_ours and stopping.is_set():
+            with suppress(OSError):
+                click.echo("\nStopping.")
     finally:
         if is_ours and stack.supervisord.folder.launch():
-            _stop(stack)
+            outcome = _stop(stack)
             _print_logs(stack, tail)
+            with suppress(OSError):
+                click.echo(outcome)
 
 
 def _start(stack: Stack, outwait_redis: bool = False) -> bool:
@@ -166,10 +171,10 @@ def _is_routine(program: str, line: str) -> bool:
 @with_settings()
 def down(settings: Settings) -> None:
     """Stop what `up` started. Running handlers get their grace, and waiting events are kept."""
-    _stop(Stack(as_launched(settings)))
+    click.echo(_stop(Stack(as_launched(settings))))
 
 
-def _stop(stack: Stack) -> None:
+def _stop(stack: Stack) -> str:
     with stack.supervisord.folder.locked():
         notice = f"Waiting for running handlers, for up to {stack.settings.grace:g} s."
         (slow := threading.Timer(4, click.echo, [notice])).start()
@@ -177,8 +182,7 @@ def _stop(stack: Stack) -> None:
             stopped = stack.stop()
         finally:
             slow.cancel()
-    with suppress(OSError):
-        click.echo("Stopped. Waiting events are kept." if stopped else "Nothing was running.")
+    return "Stopped. Waiting events are kept." if stopped else "Nothing was running."
 
 
 def _is_this_python(python: str) -> bool:

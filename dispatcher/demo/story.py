@@ -52,8 +52,7 @@ class Story:
         try:
             for number, (title, act) in enumerate(acts, 1):
                 self._console.print(f"\n[cyan]{number}.[/] [bold]{title}")
-                with self._console.status("", spinner_style="cyan"):
-                    act()
+                act()
                 time.sleep(PAUSE_SECONDS)
         finally:
             self._ending.set()
@@ -90,7 +89,7 @@ class Story:
         time.sleep(1.5)
         waits = self._waits_since(0)
         self._say(
-            f"{len(waits):,} handled so far. From publish to handler, with the write to disk: "
+            f"{len(waits):,} handled so far. Publish to disk to handler: "
             f"{_time(statistics.median(waits))} (median)."
         )
 
@@ -101,7 +100,7 @@ class Story:
         self._say(f"Redis dropped {cut} connections. Plain pub/sub would lose events now.", "")
         time.sleep(0.5)
         self._say(
-            "They subscribed again and swept the lists. No event waited longer than "
+            "The subscribers came back and swept the lists. The longest wait: "
             f"{_time(max(self._waits_since(began)))}."
         )
 

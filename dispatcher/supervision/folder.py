@@ -22,6 +22,7 @@ class Launch:
     environment: dict[str, str] = field(repr=False)
     pid: int = 0
     stopped: list[str] = field(default_factory=list)  # programs that a person stopped
+    store: str | None = None  # the Redis and namespace in which its subscribers have been seen
     # The rest is known only when `up` started it.
     boot: str | None = None
     config: str | None = None

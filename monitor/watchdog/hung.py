@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -37,10 +37,10 @@ def hung_subscribers(
     if not subscribers:
         return []
     with closing(Operator(supervisord.settings, deadline=2.0)) as operator:
-        suspects, began = _symptoms(operator, subscribers, patience), time.monotonic()
+        suspects, began = _symptoms(supervisord, operator, subscribers, patience), time.monotonic()
         while any(time.monotonic() - began < each.confirm_seconds for each in suspects.values()):
             time.sleep(LOOK_EVERY_SECONDS)
-            again = _symptoms(operator, list(suspects), patience)
+            again = _symptoms(supervisord, operator, list(suspects), patience)
             suspects = {each: again[each] for each in again if again[each] == suspects[each]}
     # Meanwhile a person may have stopped it, or supervisord have replaced it.
     current = {each.pid for each in supervisord.programs() if each.is_up} if suspects else set()
@@ -48,24 +48,34 @@ def hung_subscribers(
 
 
 def _symptoms(
-    operator: Operator, programs: Sequence[ProgramState], patience: float
+    supervisord: Supervisord, operator: Operator, programs: Sequence[ProgramState], patience: float
 ) -> Mapping[ProgramState, Symptom]:
     try:
         status = operator.status()
         operator.stacks([], 0)  # it counts as a write: a Redis that takes none has no heartbeats
     except DispatcherError:
         return {}
-    found = {}
+    found: dict[ProgramState, Symptom | None] = {}
+    joined = {each: subscriber_of(each, status.subscribers) for each in programs}
+    is_their_store = _is_their_store(supervisord, operator, any(joined.values()))
     for program in programs:
         with suppress(*GONE):
             process = psutil.Process(program.pid)
             if process.status() == psutil.STATUS_STOPPED:
                 found[program] = Symptom("was frozen", CONFIRM_FROZEN_SECONDS)
-            elif time.time() - process.create_time() > patience:
-                subscriber = subscriber_of(program, status.subscribers)
-                if symptom := symptom_of(subscriber, status, patience):
-                    found[program] = symptom
-    return found
+            elif is_their_store and time.time() - process.create_time() > patience:
+                found[program] = symptom_of(joined[program], status, patience)
+    return {program: symptom for program, symptom in found.items() if symptom}
+
+
+def _is_their_store(supervisord: Supervisord, operator: Operator, one_is_here: bool) -> bool:
+    """An app may name another Redis in its code. Its subscribers' absence then means nothing."""
+    store = f"{operator.endpoint.topology.label} {operator.settings.namespace}"
+    if not (launch := supervisord.folder.launch()) or launch.url:
+        return one_is_here or bool(launch)
+    if one_is_here and launch.store != store:
+        supervisord.folder.record(replace(launch, store=store))
+    return one_is_here or launch.store == store
 
 
 def symptom_of(subscriber: Subscriber | None, status: Status, patience: float) -> Symptom | None:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 from dispatcher.errors import DispatcherError
-from dispatcher.settings import Flag, Seconds, Settings
+from dispatcher.settings import Flag, Settings
 from dispatcher.supervision import processes
 from dispatcher.supervision.dashboard_settings import DashboardSettings
 from dispatcher.supervision.programs import can_listen
 from dispatcher.supervision.supervisord import ProgramState, Report, Supervisord
+from dispatcher.units import parse_duration
 
 from ..alerts import send_alerts
 from ..text import count
@@ -18,7 +20,8 @@ from .hung import hung_subscribers
 @dataclass(frozen=True)
 class WatchdogSettings:
     revive: Flag = True  # off where systemd looks after the user's own supervisord
-    patience: Seconds = 60.0  # for a subscriber to start, and for work to wait beside an idle one
+    # For a subscriber to start, and for work to wait beside an idle one. None: as long as `up`.
+    patience: Annotated[float | None, parse_duration] = None
 
 
 def watch(settings: Settings) -> Iterator[str]:
@@ -57,7 +60,10 @@ def _repairs(supervisord: Supervisord, found: Report, options: WatchdogSettings)
                 yield f"{program.name} was FATAL. Started it again. See {program.log}."
             elif program.role == "redis" and supervisord.restore_redis_socket(program):
                 yield "The private Redis had lost its socket. Restarted it."
-        for program, symptom in hung_subscribers(supervisord, found.programs, options.patience):
+        patience = (
+            supervisord.options.start_timeout if options.patience is None else options.patience
+        )
+        for program, symptom in hung_subscribers(supervisord, found.programs, patience):
             _replace(supervisord, program)
             yield f"{program.name} (pid {program.pid}) {symptom}. Replaced it."
 

@@ -187,6 +187,8 @@ def test_it_works_with_the_users_own_supervisord(new_site):
     (repair,) = site.watchdog().splitlines()
     assert repair.startswith("dispatcher-subscriber:subscriber-1 was FATAL. Started it again.")
     site.assert_flowing()
+    impatient = {"DISPATCHER_WATCHDOG_PATIENCE": "0"}
+    assert site.run("watchdog", "--namespace", "not-theirs", env=impatient).stdout == ""
 
     site.kill_supervisord()
     assert "Ended 2 orphans" in site.watchdog()
@@ -197,6 +199,23 @@ def test_it_works_with_the_users_own_supervisord(new_site):
     site.run("down")
     assert site.watchdog() == ""
     assert site.counts() == [1, 0, 0]
+
+
+def test_it_replaces_a_subscriber_that_beats_but_claims_nothing(new_site):
+    site = new_site(**{"watchdog.patience": 0})
+    site.write(
+        RECORD_ALL
+        + """
+import sys
+if sys.argv[1:] and first_time("deaf"):  # the first runner
+    from dispatcher.subscriber.pump import Pump
+    Pump._ask_for_more = lambda *_: None
+"""
+    )
+    site.up()
+    site.app.publish("order.placed", "waiting")
+    assert "was idle while shop.take had work waiting. Replaced it." in site.watchdog()
+    assert site.await_records(1, 60) == ["waiting"]
 
 
 HANDLER = {"name": "shop.take", "waiting": 5, "lag_seconds": 100, "paused": False, "rate": None}
