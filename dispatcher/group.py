@@ -10,14 +10,13 @@ from .codec import encode
 from .draft import Timing, after_id, label, read_options
 from .errors import InvalidEvent, suggestion
 from .store.link import Operation
-from .store.producer import Producer
+from .store.producer import NEXT_CHUNK, Producer
 from .store.senders import Sender, origin
 from .topics import check_topic
 
 MOST_EVENTS_PER_CHUNK = 250
 MOST_BYTES_PER_CHUNK = 2**19
 LONGEST_HOLD_SECONDS = 0.5
-GO_ON = -1
 
 
 @dataclass(frozen=True)
@@ -118,6 +117,6 @@ class GroupWriter:
             place = {"offset": self.count - len(bodies), "last": last, "checksums": checksums}
             header = {**self._header, **place, "options": self._options}
             reply = yield from self._producer.publish_chunk(header, bodies)
-            self._repeated_size = None if reply == GO_ON else reply
+            self._repeated_size = None if reply == NEXT_CHUNK else reply
         known = self._repeated_size
         return Group(self.id, known if known is not None and known >= 0 else self.count)

@@ -49,6 +49,7 @@ def new_project(tmp_path, cleanup):
 
     def create(url, **settings):
         project = Project(tmp_path / f"project-{next(numbers)}", url, **settings)
+        cleanup.callback(lambda: print(project.log()[-4000:]))
         return cleanup.enter_context(closing(project))
 
     return create

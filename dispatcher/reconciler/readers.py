@@ -2,14 +2,14 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from time import monotonic, sleep
 
 from ..adoption import Adoption
 from ..codec import decode
 from ..draft import Draft, draft
 from ..errors import InvalidEvent
 from ..store.endpoint import Endpoint
-from ..store.senders import Sender
 from ..store.upkeep import Batch, Stage, Unreadable, Upkeep
 from ..wire import draft_from_entry
 from .duty import Duty
@@ -18,6 +18,7 @@ from .sweeper import IDLE_SECONDS
 log = logging.getLogger("dispatcher")
 
 POLL_SECONDS = 0.25
+MOST_MESSAGES_PER_CALL = 200
 MOST_UNSTORED_BYTES = 64 * 2**20
 
 
@@ -27,13 +28,14 @@ class Reader:
         self._max_size = endpoint.settings.max_event_size
         self._upkeep = Upkeep(endpoint)
         self.duty = Duty(f"reader of the {adoption.source}", self.step)
+        self.channels = {adoption.channel} if adoption.channel else set()
         self.caught_up = False
 
     def step(self) -> float:
         raise NotImplementedError
 
-    def hear(self, message: bytes | None) -> None:
-        """A message on its channel, or None when one may have been missed."""
+    def hear(self, channel: str, message: bytes | None) -> None:
+        """A message on one of its channels, or None when one may have been missed."""
         self.caught_up = False
         self.duty.nudge()
 
@@ -81,48 +83,79 @@ class ListReader(Reader):
 
 
 class ChannelReader(Reader):
-    """Every subscriber offers what it hears, and the store takes one's."""
+    """Every subscriber offers what it hears, named by its place after a marker that all hear."""
 
-    def __init__(self, endpoint: Endpoint, adoption: Adoption, runner: Callable[[], str]) -> None:
+    def __init__(self, endpoint: Endpoint, adoption: Adoption) -> None:
         super().__init__(endpoint, adoption)
-        self._runner = runner
-        self._heard: deque[bytes] = deque()
+        self._channel = str(adoption.channel)
+        self._markers = endpoint.channel("marker", self._channel)
+        self.channels = {self._channel, self._markers}
+        self._marker: str | None = None
+        self._offset = 0
+        self._unnamed: list[bytes] = []
+        self._named: deque[tuple[str, int, bytes]] = deque()
         self._bytes_heard = self._bytes_stored = 0
-        self._batch: list[bytes] = []
-        self._sender = Sender()
         self._overflowing = False
 
-    def hear(self, message: bytes | None) -> None:
+    def hear(self, channel: str, message: bytes | None) -> None:
         if message is None:
-            return
+            self._marker = None
+        elif channel == self._markers:
+            marker, listeners = message.decode().split()
+            # What came before a first marker is with whoever was listening already.
+            if listeners == "1":
+                self._named += [(f"{marker}-", *early) for early in enumerate(self._unnamed)]
+            else:
+                self._bytes_heard -= sum(map(_weight, self._unnamed))
+            self._marker, self._offset, self._unnamed = marker, 0, []
+        else:
+            self._keep(message)
+        super().hear(channel, message)
+
+    def _keep(self, message: bytes) -> None:
         overflowing = self._bytes_heard - self._bytes_stored > MOST_UNSTORED_BYTES
-        if not overflowing:
-            self._bytes_heard += len(message) + 64
-            self._heard.append(message)
-        elif not self._overflowing:
+        if overflowing and not self._overflowing:
             log.error("The %s outruns Redis, and messages are being lost", self.adoption.source)
-        self._overflowing = overflowing
-        super().hear(message)
+        self._overflowing, self._offset = overflowing, self._offset + 1
+        if overflowing:
+            return
+        self._bytes_heard += _weight(message)
+        if self._marker:
+            self._named.append((self._marker, self._offset - 1, message))
+        else:
+            self._unnamed.append(message)
 
     def step(self) -> float:
-        if not self._batch:
-            size = 0
-            while self._heard and len(self._batch) < 200 and size < 2**20:
-                self._batch.append(self._heard.popleft())
-                size += len(self._batch[-1])
-            self._sender.next_id("")
-        self.caught_up = not self._batch
-        if self.caught_up:
+        self.caught_up = bool(self._marker and not self._named)
+        if self._named:
+            self._offer()
+            return 0
+        if self._marker:
             return 3600
-        if not (runner := self._runner()):
-            return POLL_SECONDS
-        self._upkeep.forward(
-            self._events(self._batch),
-            reader=self._sender.name,
-            number=str(self._sender.stamp),
-            channel=str(self.adoption.channel),
-            runner=runner,
-        )
-        self._bytes_stored += sum(len(message) + 64 for message in self._batch)
-        self._batch = []
-        return 0
+        self._upkeep.send_marker(self._channel)
+        return 1.0
+
+    def _offer(self) -> None:
+        (marker, offset, _), size = self._named[0], 0
+        batch: list[bytes] = []
+        while len(batch) < min(len(self._named), MOST_MESSAGES_PER_CALL) and size < 2**20:
+            *name, message = self._named[len(batch)]
+            if name != [marker, offset + len(batch)]:
+                break
+            batch.append(message)
+            size += _weight(message)
+        events = self._events(batch)
+        self._upkeep.forward(events, channel=self._channel, marker=marker, offset=offset)
+        self._bytes_stored += size
+        for _ in batch:
+            self._named.popleft()
+
+    def stop(self) -> None:
+        ends_at = monotonic() + 2
+        while self._named and monotonic() < ends_at:
+            sleep(0.01)
+        super().stop()
+
+
+def _weight(message: bytes) -> int:
+    return len(message) + 128

@@ -86,7 +86,7 @@ class Reconciler:
     def sweep(self) -> float:
         reply, pause = self.sweeper.sweep()
         if reply["inbox"]:
-            self._inbox.hear(None)
+            self._inbox.hear("", None)
         self._swept = pause > 0
         self._on_sweep(reply)
         return pause
@@ -103,29 +103,25 @@ class Reconciler:
         for reader in self._adopted:
             reader.stop()
         readers = self._adopted = [
-            ListReader(self._endpoint, adoption)
-            if adoption.list_name
-            else ChannelReader(
-                self._endpoint, adoption, lambda: max(self.sweeper.runners, default="")
-            )
+            (ListReader if adoption.list_name else ChannelReader)(self._endpoint, adoption)
             for adoption in adoptions
         ]
 
         def hear(channel: str, message: bytes | None = None) -> None:
             for reader in readers:
-                if reader.adoption.channel == channel:
-                    reader.hear(message)
+                if channel in reader.channels:
+                    reader.hear(channel, message)
 
         for reader in readers:
             reader.duty.start()
         # A connection of their own: a flood on them mustn't cut the keeper's presence.
-        if channels := {each.channel for each in adoptions if each.channel}:
+        if channels := {channel for reader in readers for channel in reader.channels}:
             self._adopted_subscription = Subscription(self._endpoint, hear, hear, plain=channels)
             self._adopted_subscription.start()
 
     def _on_message(self, channel: str, message: bytes) -> None:
-        if channel == self._inbox.adoption.channel:
-            self._inbox.hear(message)
+        if channel in self._inbox.channels:
+            self._inbox.hear(channel, message)
         elif channel == self._own_channel:
             self._on_question(message.decode(errors="replace"))
         else:

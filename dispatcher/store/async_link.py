@@ -17,7 +17,7 @@ from ..errors import DispatcherError
 from .endpoint import FAILURES, Argument, Call, Endpoint
 from .link import MOST_IDLE_CONNECTIONS, Operation, Patience, T
 
-MOST_EVENTS_PER_CALL = 200
+MOST_EVENTS_PER_CALL = 100
 MOST_BYTES_PER_CALL = 2**20
 
 

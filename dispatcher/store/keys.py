@@ -43,10 +43,10 @@ KEYS = {
     "holders": "holders",  # set: runners that may hold deliveries
     "chores": "chores",  # sorted set: leases, schedules and upkeep -> when they fall due
     "paces": "paces",  # sorted set: rate -> its next start
-    "leaders": "leaders",  # hash: adopted channel -> the runner that stores its messages
     # Recognising repeats
     "senders": "senders",  # sorted set: sender -> the stamp of its last event
     "readers": "readers",  # sorted set: inbox or adopted list -> its last batch
+    "heard": "heard:",  # <channel> hash: marker -> an adopted channel's messages stored since
     "seen": "seen",  # sorted set: topic and caller's id -> when to forget it
     "unique": "unique",  # hash: topic and key -> unfinished deliveries
     "bursts": "bursts",  # hash: topic and key -> the debounced event now waiting
@@ -69,5 +69,6 @@ CHANNELS = {
     "wake": "wake",  # sharded: handlers with work, and runners that lost their lease
     "keepers": "keepers",  # sharded: a chore falls due before the next idle sweep
     "keeper": "keeper:",  # <subscriber> sharded: its presence, and questions to it
+    "marker": "marker:",  # <channel>: places in an adopted channel, to count its messages from
     "topic": "topic:",  # <topic>: each event, for live listeners
 }

@@ -171,9 +171,13 @@ class Operator:
                     del refs[:read]
                     yield changed
 
-    def purge(self, name: str, most: int) -> Iterator[int]:
-        """Deletes up to `most` that are neither running nor dead. Yields each step's count."""
-        while most > 0 and (purged := self._call("purge", name, most, random_id())):
+    def purge(self, name: str, most: int, before: float | None = None) -> Iterator[int]:
+        """Deletes up to `most` that are neither running nor dead. Yields each step's count.
+
+        `before` is the time of the status that they were counted in: later arrivals are spared.
+        """
+        cutoff = "" if before is None else round(before * 1000)
+        while most > 0 and (purged := self._call("purge", name, most, random_id(), cutoff)):
             most -= purged
             yield purged
 

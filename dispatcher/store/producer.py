@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from .async_link import AsyncLink
     from .spool import Spool
 
+# Replies of `lua/publish_chunk.lua`.
+NEXT_CHUNK, CHUNK_AGAIN = -1, -3
+
 
 def event_arguments(draft: Draft, event_id: str, sender: str, stamp: int) -> list[Argument]:
     """An event as the scripts take it."""
@@ -101,14 +104,16 @@ class Producer:
         try:
             if self._spool and self._spool.in_use and not live:
                 raise Unavailable("Earlier events are still in the spool.")
-            return int((yield call))
+            while (reply := (yield call)) == CHUNK_AGAIN:
+                pass
+            return int(reply)
         except Unavailable as error:
             error.event_id = header["id"]
             if live:
                 raise
             again = orjson.dumps({"dedupe_for": DEDUPE_MS} | header)
             yield self._spooling(Call(call.script, [again, *call.arguments[1:]]), error)
-            return -1
+            return NEXT_CHUNK
 
     def _spooling(self, call: Call, error: Unavailable) -> Callable[[], None]:
         # A full Redis is a signal to slow down, which a spool would only hide.

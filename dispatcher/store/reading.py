@@ -49,6 +49,7 @@ def subscribers(runners: Iterable[Record]) -> list[views.Subscriber]:
 def handler(declared: Record, backlog: Record, served_by: int, now: float) -> views.Handler:
     limit = declared.get("limit")
     limited_until = limit.get("ends", math.inf) / 1000 if limit else 0
+    pace = backlog["rate"]["name"].split() if "rate" in backlog else [""]
     schedule = failure = None
     if "schedule" in declared:
         times = (_seconds(backlog.get("last_run")), _seconds(backlog.get("next_run")))
@@ -70,6 +71,7 @@ def handler(declared: Record, backlog: Record, served_by: int, now: float) -> vi
         paused=declared.get("paused", False),
         priority=declared.get("priority", 0),
         rate=backlog["rate"]["text"] if "rate" in backlog else None,
+        shared_rate=pace[1] if pace[0] == "shared" else None,
         max_running=backlog.get("max_running"),
         limited_until=limited_until if limited_until > now else None,
         ordered=declared.get("ordered", False),

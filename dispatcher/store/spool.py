@@ -18,6 +18,7 @@ from ..errors import DispatcherError, Full, InvalidEvent, Unavailable
 from ..settings import Settings
 from .endpoint import Argument, Call, Endpoint
 from .link import Link
+from .producer import CHUNK_AGAIN
 
 log = logging.getLogger("dispatcher")
 
@@ -88,7 +89,8 @@ class Spool:
             row[OPTIONS_AT[script]] = orjson.dumps(orjson.loads(row[OPTIONS_AT[script]]) | waited)
             arguments += row
         try:
-            link.call(Call(script, arguments))
+            while link.call(Call(script, arguments)) == CHUNK_AGAIN:
+                pass
         except InvalidEvent as error:
             refusal = str(error)
             log.error("Redis refused part of a group, which stays in %s: %s", self.path, error)

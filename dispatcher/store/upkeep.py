@@ -54,7 +54,10 @@ class Upkeep:
     def answer(self, question: str, answer: object) -> None:
         self.link.call(Call("ask", ["answer", question, orjson.dumps(answer)]))
 
-    def forward(self, events: Iterable[Draft | Unreadable], **batch: str) -> None:
+    def send_marker(self, channel: str) -> None:
+        self.link.call(Call("marker", [channel]))
+
+    def forward(self, events: Iterable[Draft | Unreadable], **batch: object) -> None:
         """See `lua/forward.lua`."""
         arguments: list[Argument] = [orjson.dumps(batch)]
         for event in events:

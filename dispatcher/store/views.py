@@ -79,6 +79,7 @@ class Handler:
     paused: bool
     priority: int
     rate: str | None  # in force now
+    shared_rate: str | None  # its name, if other handlers may be using it up
     max_running: int | None  # in force now
     limited_until: float | None  # when an operator's limit ends; inf if it has no end
     ordered: bool

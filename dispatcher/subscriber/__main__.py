@@ -39,6 +39,7 @@ def main(keeper_fd: int, board_fd: int, dump_fd: int) -> int:
         # systemd signals every process of a service, not just the keeper.
         signal.signal(signal.SIGTERM, lambda *_: runner.retire())
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        os.register_at_fork(after_in_child=runner.after_fork)
         runner.run()
     except Exception as error:
         with suppress(OSError):

@@ -89,6 +89,10 @@ class Runner:
     def retire(self) -> None:
         self._pump.stop_starting()
 
+    def after_fork(self) -> None:
+        for _, slot, _ in self._running():
+            slot.interrupted = True
+
     def _event_loop(self) -> Loop:
         self._loop = self._loop or Loop()
         return self._loop

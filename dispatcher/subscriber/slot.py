@@ -1,5 +1,6 @@
 """One attempt, from the stored entry to its verdict. Threads and tasks share all but the call."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -41,6 +42,7 @@ class Desk:
     # A job older than this may belong to someone else by now. Negative once nothing may start.
     stale_seconds: float
     verdicts: deque[Verdict] = field(default_factory=deque)
+    pid: int = field(default_factory=os.getpid)
 
     def pass_verdict(self, served: Served, ticket: bytes, verdict: Verdict) -> None:
         self.verdicts.append(verdict | {"handler": served.name, "ticket": ticket.decode()})
@@ -99,6 +101,10 @@ class Slot:
         return [event for _, event in self._batch]
 
     def end(self, job: Job, argument: Any, result: object, error: BaseException | None) -> None:
+        if self.interrupted and os.getpid() != self._desk.pid:
+            # A handler's forked child has come back here, and mustn't go on to other jobs.
+            code = error.code if isinstance(error, SystemExit) else error
+            os._exit(code if isinstance(code, int) else code is not None)
         self._times[self._time_at] = 0.0
         served = job[0]
         if (

@@ -156,3 +156,15 @@ def test_a_request_expires_with_its_caller(project):
     assert time.monotonic() - began >= 0.3
     project.app.drain(20)
     assert seen == []
+
+
+def test_a_wide_fan_out_reaches_every_handler_once(project):
+    for number in range(30):
+        project.app.on("e", name=f"h{number}")(print)
+    project.app.declare()
+    for _ in range(2):
+        assert project.app.publish_many("e", range(260), id="wide").count == 260
+    assert {handler.waiting for handler in project.operator.status().handlers} == {260}
+    assert [each.data for each in project.operator.deliveries("shop.h7", "waiting")] == [
+        *range(260)
+    ]

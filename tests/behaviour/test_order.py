@@ -78,3 +78,17 @@ def test_a_purge_empties_the_lanes_and_leaves_the_key_usable(project):
     project.app.publish("e", "after", key=0)
     project.app.drain(20)
     assert seen == ["after"]
+
+
+def test_a_purge_spares_what_arrived_after_the_count(project):
+    project.app.on("e", name="handle", ordered=True)(print)
+    project.app.declare()
+    project.app.publish_many("e", range(4), key=lambda number: number % 2)
+    project.app.publish("e", "delayed", delay=3600)
+    counted_at = project.operator.status().now
+    wait_for(lambda: project.operator.status().now > counted_at)
+    project.app.publish("e", "later", key=0)
+    assert sum(project.operator.purge("shop.handle", 100, counted_at)) == 5
+    assert [each.data for each in project.operator.deliveries("shop.handle", "waiting")] == [
+        "later"
+    ]

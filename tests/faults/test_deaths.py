@@ -164,3 +164,21 @@ def test_a_leaking_runner_is_replaced_between_deliveries(project):
     assert Counter(number for number, _ in project.records()) == Counter(range(10))
     assert len({pid for _, pid in project.records()}) >= 2
     assert project.handler("handle").totals["crashed"] == 0
+
+
+def test_a_forked_child_that_exits_or_returns_takes_no_other_events(project):
+    project.write("""
+        import sys
+
+        @app.on("e", attempts=1)
+        def handle(event):
+            status = None
+            if event.data in (500, 501):
+                if not (child := os.fork()):
+                    return sys.exit(7) if event.data == 500 else None
+                status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            record([event.data, status])
+    """)
+    project.app.publish_many("e", range(1000))
+    project.run("drain", "--concurrency", 1)
+    assert project.records() == [[n, {500: 7, 501: 0}.get(n)] for n in range(1000)]

@@ -173,7 +173,6 @@ class Project:
         for process in self.processes:
             signal_tree(process, signal.SIGKILL)
             process.wait()
-        print(self.log()[-4000:])
 
 
 def signal_tree(process, signal_number):

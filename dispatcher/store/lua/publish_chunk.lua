@@ -3,10 +3,11 @@
 -- Publishes part of a group, skipping what an earlier call or try has published.
 -- ARGV[2]: JSON {id, topic, sender, stamp, dedupe_for, summary, options, offset, last, waited,
 -- checksums}; checksums[n] covers the items before the nth here. Then the bodies.
--- Reply: -1 to go on. If the group was complete before: its size, or -2 if unknown.
+-- Reply: -3 for this chunk again, -1 for the next. If the group was complete before: its size,
+-- or -2 if that is unknown.
 local chunk, size = cjson.decode(ARGV[2]), #ARGV - 2
 local published = now - (chunk.waited or 0)
-local QUIET_PRODUCER = 5 * 60000
+local QUIET_PRODUCER, MOST_DELIVERIES = 5 * 60000, 600
 
 -- Only a summary's id is looked up alone; other groups may share theirs across topics.
 local id = chunk.summary and chunk.id or chunk.topic .. ' ' .. chunk.id
@@ -30,18 +31,20 @@ end
 
 local deliveries, options, handlers = 0, chunk.options, route(chunk.topic)
 options.group, options.waited = chunk.summary and id, chunk.waited
-for i = count - chunk.offset + 1, size do
+local reached = math.min(size, count - chunk.offset + math.ceil(MOST_DELIVERIES / #handlers))
+local sealed = chunk.last and reached == size
+for i = count - chunk.offset + 1, reached do
   deliveries = deliveries + publish(chunk.topic, '', '', next(options) and options, ARGV[2 + i], handlers)
 end
 
 -- A small group without a summary needs no record: `is_repeat` knows it.
-if group.topic or chunk.summary or not chunk.last then
+if group.topic or chunk.summary or not sealed then
   local key = K.group .. id
-  call('HSET', key, 'topic', chunk.topic, 'count', chunk.offset + size, 'checksum', chunk.checksums[size + 1])
+  call('HSET', key, 'topic', chunk.topic, 'count', chunk.offset + reached, 'checksum', chunk.checksums[reached + 1])
   call('HSETNX', key, 'started', published)
   call('HINCRBY', key, 'total', deliveries)
   call('HDEL', key, 'abandoned')
-  if chunk.last then call('HSET', key, 'sealed', '1') end
+  if sealed then call('HSET', key, 'sealed', '1') end
   if not chunk.summary or group.ended then
     call('ZADD', K.chores, now + (chunk.dedupe_for or DAY), 'group ' .. id)
   else
@@ -51,4 +54,4 @@ if group.topic or chunk.summary or not chunk.last then
     summarise_if_finished(id)
   end
 end
-return done(-1)
+return done(reached < size and -3 or -1)

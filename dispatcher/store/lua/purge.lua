@@ -1,12 +1,14 @@
 #!lua flags=allow-oom
 --- include: checked evict
 -- One step of deleting what is neither running nor dead. ARGV[2..]: a handler or 'unrouted', the
--- most to delete, and an id for this call. Reply: how many it deleted.
+-- most to delete, an id for this call, and the time after which arrivals are spared.
+-- Reply: how many it deleted.
 local name, most, call_id = unpack(ARGV, 2)
+local before = tonumber(ARGV[5]) or math.huge
 
 local function pop()
-  local entry = name == UNROUTED.name and (call('LPOP', K.unrouted) or call('LPOP', K.sorting))
-  if not entry then return pop_waiting(name) end
+  local entry = name == UNROUTED.name and (pop_list(K.unrouted, before) or pop_list(K.sorting, before))
+  if not entry then return pop_waiting(name, before) end
   charge(entry)
   return parse(entry)
 end

@@ -43,7 +43,7 @@ local function move_backlog(handler, heir)
     if ref then
       move_dead_letter(name, heir, ref, at)
     else
-      local due, state, body = pop_waiting(name)
+      local due, state, body = pop_waiting(name, math.huge)
       if not due then return not running end
       take_over(heir, due, state, body)
     end

@@ -6,15 +6,23 @@ local function pop_shelf(shelf, remove)
   return ref and (remove(ref) or ''), at
 end
 
+local function pop_list(list, before)
+  local entry = call('LINDEX', list, '0')
+  if not entry then return nil end
+  local due, state = parse(entry)
+  return (state.unreadable or (state.published or due) <= before) and call('LPOP', list)
+end
+
 -- The next delivery that is neither running nor dead, in an order that keeps each key's order.
-local function pop_waiting(name)
+-- What joined a list after `before` stays.
+local function pop_waiting(name, before)
   local entry = call('LPOP', K.suspects .. name)
     or pop_shelf(K.retrying .. name, function(ref) return unshelve_retry(name, ref) end)
-    or call('LPOP', K.ready .. name)
+    or pop_list(K.ready .. name, before)
   if not entry then
     local key, due = first_of(K.lanes .. name)
-    entry = key and due and due < math.huge and next_in_lane(name, key)
-      or call('LPOP', K.intake .. name)
+    entry = key and due and due < math.huge and due <= before and next_in_lane(name, key)
+      or pop_list(K.intake .. name, before)
       or pop_shelf(K.delayed .. name, function(ref) return unshelve(K.delayed .. name, ref) end)
   end
   if not entry then return nil end

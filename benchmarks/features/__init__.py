@@ -1,0 +1,1 @@
+"""Times every feature through the interface that users call."""
