@@ -4,60 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 from dispatcher.store.operator import INBOX
-from dispatcher.store.views import Delivery, Handler, Period, Subscriber
 from dispatcher.units import Rate
 
 from . import trends
+from .evidence import Evidence
 from .text import command, count, duration, listed, moment, number, printable, rate, relative
-from .trends import DAY, MINUTE
+from .trends import MINUTE
 
-BEHIND_SECONDS = 1.0
 SILENT_SECONDS = 8.0
-
-
-@dataclass(frozen=True)
-class Evidence:
-    handler: Handler
-    subscribers: list[Subscriber]  # the connected ones that serve it
-    now: float
-    periods: list[Period]
-    rates: trends.Rates
-    newest_dead: Delivery | None = None
-
-    @property
-    def behind(self) -> bool:
-        return self.handler.lag_seconds > min(BEHIND_SECONDS, self.handler.max_lag_seconds)
-
-    @property
-    def at_work(self) -> bool:
-        return bool(self.subscribers) and not self.handler.paused
-
-    @property
-    def slots(self) -> int:
-        return sum(each.concurrency for each in self.subscribers)
-
-    def last(self, seconds: float) -> Period:
-        """Those periods that reach into the last `seconds`, as one."""
-        recent = [each for each in self.periods if each.start + each.seconds > self.now - seconds]
-        start = recent[0].start if recent else self.now
-        return trends.merge(recent, start, max(round(self.now - start), 1))
-
-    @cached_property
-    def slowdown(self) -> trends.Slowdown | None:
-        return trends.slowdown(self.periods, {each.release for each in self.subscribers})
-
-    @cached_property
-    def surge(self) -> tuple[Period, float] | None:
-        """The time in which this backlog arrived and the week's rate before, if that was lower."""
-        lately = self.last(self.handler.lag_seconds + MINUTE)
-        before = [each for each in self.periods if -7 * DAY <= each.start - lately.start < 0]
-        if not (arrived := sum(each.arrived for each in before)):
-            return None
-        usual = arrived / (lately.start - before[0].start)
-        return (lately, usual) if lately.arrived / lately.seconds >= 2 * usual else None
 
 
 @dataclass(frozen=True)
@@ -128,15 +84,12 @@ def no_subscriber(evidence: Evidence) -> Finding | None:
         return None
     sentences = ["No subscriber serves it."]
     if ran := [each for each in evidence.periods if each.releases]:
-        ended = ran[-1].start + ran[-1].seconds
-        when = (
-            "within the last minute"
-            if ended > evidence.now
-            else f"about {relative(ended, evidence.now)}"
-        )
-        sentences.append(f"It last ran {when}.")
+        if (since := evidence.now - ran[-1].start) < 2 * MINUTE:
+            sentences.append("It ran in the last 2 min, so this is normal if cron runs `drain`.")
+        else:
+            sentences.append(f"It last ran about {duration(since // MINUTE * MINUTE)} ago.")
     sentences.append("Start one, or check that --only and [pools] don't leave it out.")
-    return Finding(sentences, command("up"))
+    return Finding(sentences, command("up", "--detach"))
 
 
 def silent(evidence: Evidence) -> Finding | None:

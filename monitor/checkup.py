@@ -125,7 +125,7 @@ def _supervisord(settings: Settings, drained_by_cron: bool) -> Iterator[Result]:
         yield Result("supervisord", "ok", "It isn't needed: cron runs `dispatcher drain`.")
     else:
         message = f"It is {report.state}, so it restarts no subscriber on this host."
-        fix = "Unless something else supervises them: dispatcher up --detach"
+        fix = "Run `dispatcher up --detach`, unless something else supervises them."
         yield Result("supervisord", "warn", message, fix)
 
 

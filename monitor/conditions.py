@@ -114,7 +114,7 @@ def _of_store(status: Status) -> Iterator[Condition]:
     if status.inbox and not any(each.connected for each in status.subscribers):
         entries = count(status.inbox, "entry", "entries")
         message = f"The inbox holds {entries}, and no subscriber reads it."
-        yield Condition("inbox", "", False, message, command("up"))
+        yield Condition("inbox", "", False, message, command("up", "--detach"))
     for each in status.subscribers:
         if each.reload_error:
             host, error = printable(each.host), printable(each.reload_error, 200)

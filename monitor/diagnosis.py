@@ -8,7 +8,7 @@ from dispatcher.store.operator import INBOX, Operator
 from dispatcher.store.views import Status
 
 from . import causes, trends
-from .causes import Evidence
+from .evidence import Evidence
 from .text import count, duration, printable, rate
 
 # Waiting for these reasons is ordinary work, as long as the lag is within `max_lag`.

@@ -50,6 +50,8 @@ class Chosen:
         return Counter(letter.handler for letter in self.read("Counting"))
 
     def say_none(self) -> None:
+        if self.selection.ids:
+            raise click.ClickException("No dead letter matches.")
         say("No dead letter matches." if self.narrowed else "There are no dead letters.")
 
 
@@ -130,9 +132,7 @@ def show(chosen: Chosen, limit: int | None, as_json: bool) -> None:
         found = list(chosen.read(None))[-(limit or 0) :]
     else:
         found = letters.newest(chosen.operator, chosen.handlers, chosen.selection, limit or 1)
-    if chosen.selection.ids and not found:
-        raise click.ClickException("No dead letter matches.")
-    if as_json:
+    if as_json and (found or not chosen.selection.ids):
         print_json([*map(terminal.delivery_json, found)])
     elif found:
         click.echo("\n\n".join(in_full(letter, chosen.selection.until) for letter in found))

@@ -70,7 +70,7 @@ def peek(
         say(f"Nothing is {place or 'stored'}" + (f" for {name}." if name else "."))
     elif len(found) == limit:
         of = f" of {total:,}" if name and total > limit and not place else ""
-        say(f"These are the first {limit:,}{of}. --limit shows more, and --id all of one.")
+        say(f"Showing the first {limit:,}{of}. --limit shows more, and --id all of one.")
 
 
 def _sizes(status: Status, with_unrouted: bool) -> dict[tuple[str, Place], int]:
@@ -110,7 +110,7 @@ def _where(delivery: Delivery, now: float) -> str:
         "delayed": f"delayed, due {when}",
         "retrying": f"retrying, due {when}",
         "running": "running",
-    }.get(delivery.place, f"{delivery.place} since {when}")
+    }.get(delivery.place, f"{delivery.place} for {duration(now - (delivery.at or now))}")
     return state + (f", {count(delivery.attempts, 'attempt')} spent" if delivery.attempts else "")
 
 

@@ -60,7 +60,7 @@ def test_deleting_says_how_many_and_asks_first(graveyard):
         assert "Delete 200 dead letters of shop.mail for good?" in refused.stderr
         assert refused.returncode == 1 and "--yes" in refused.stderr
     assert "would delete 200" in project.run(*recent, "--dry-run", "--yes").stdout
-    for slip in (("--error", ""), ("mial",), ("",)):
+    for slip in (("--error", ""), ("mial",), ("",), ("mail", "no-such-id")):
         assert project.run("dead", "delete", *slip, "--yes", check=False).returncode
     assert project.handler("mail").dead == 500
 

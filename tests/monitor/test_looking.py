@@ -123,6 +123,13 @@ def test_peek_finds_events_wherever_they_are_and_leaves_them(project):
     assert project.handler("mail").waiting == 450
 
 
+def test_a_bulk_action_shows_its_progress_on_a_terminal(project):
+    declared(project, mail={})
+    project.app.publish_many("mail", range(2000))
+    shown = on_terminal(project, "purge", "mail", "--yes")
+    assert "Purging" in shown and "2,000 of 2,000" in shown and "Deleted 2,000 events." in shown
+
+
 def test_tail_prints_matching_events_as_they_come(project):
     tail = project.start("tail", "order.*", "--key", "ann", "--limit", 2, "--json")
     wait_for(lambda: "Listening" in project.log())

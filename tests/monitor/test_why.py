@@ -3,6 +3,7 @@
 import re
 import shlex
 import time
+from dataclasses import replace
 
 import pytest
 from dispatcher_monitor.diagnosis import diagnose
@@ -46,8 +47,23 @@ def test_no_subscriber(project):
     project.app.publish_many("mail", range(1200))
     found = answer(project, "why", "mail")
     assert (found["cause"], found["ok"]) == ("no_subscriber", False)
-    assert found["next_command"] == "dispatcher up"
+    assert found["next_command"] == "dispatcher up --detach"
     assert "1,200 waiting" in project.run("why").stdout
+
+
+def test_a_frozen_subscriber_and_dead_letters(project):
+    project.write("""
+        @app.on("mail")
+        def mail(event):
+            raise Reject("no address")
+    """)
+    project.subscribe()
+    project.app.publish("mail")
+    assert "Reject: no address" in verdict(project, "mail", "dead_letters")[1]
+    status = project.operator.status()
+    frozen = replace(status, subscribers=[replace(status.subscribers[0], silent_seconds=12)])
+    diagnosis = diagnose(project.operator, frozen, "shop.mail")
+    assert diagnosis.cause == "silent" and "silent for 12 s" in diagnosis.sentences[1]
 
 
 def test_throttled_failing_blocked_and_in_line(project):

@@ -1,0 +1,53 @@
+"""What is known about one handler, for `causes` to weigh."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from dispatcher.store.views import Delivery, Handler, Period, Subscriber
+
+from . import trends
+from .trends import DAY, MINUTE
+
+BEHIND_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Evidence:
+    handler: Handler
+    subscribers: list[Subscriber]  # the connected ones that serve it
+    now: float
+    periods: list[Period]
+    rates: trends.Rates
+    newest_dead: Delivery | None = None
+
+    @property
+    def behind(self) -> bool:
+        return self.handler.lag_seconds > min(BEHIND_SECONDS, self.handler.max_lag_seconds)
+
+    @property
+    def at_work(self) -> bool:
+        return bool(self.subscribers) and not self.handler.paused
+
+    @property
+    def slots(self) -> int:
+        return sum(each.concurrency for each in self.subscribers)
+
+    def last(self, seconds: float) -> Period:
+        """Those periods that reach into the last `seconds`, as one."""
+        recent = [each for each in self.periods if each.start + each.seconds > self.now - seconds]
+        start = recent[0].start if recent else self.now
+        return trends.merge(recent, start, max(round(self.now - start), 1))
+
+    @cached_property
+    def slowdown(self) -> trends.Slowdown | None:
+        return trends.slowdown(self.periods, {each.release for each in self.subscribers})
+
+    @cached_property
+    def surge(self) -> tuple[Period, float] | None:
+        """The time in which this backlog arrived and the week's rate before, if that was lower."""
+        lately = self.last(self.handler.lag_seconds + MINUTE)
+        before = [each for each in self.periods if -7 * DAY <= each.start - lately.start < 0]
+        if not (arrived := sum(each.arrived for each in before)):
+            return None
+        usual = arrived / (lately.start - before[0].start)
+        return (lately, usual) if lately.arrived / lately.seconds >= 2 * usual else None
