@@ -1,7 +1,8 @@
-"""The store's state in Prometheus's format, read afresh at each scrape."""
+"""The store's state in Prometheus's format."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -55,7 +56,8 @@ def exposition(operator: Operator) -> bytes:
     try:
         status = operator.status()
         found = [*_of_store(status, operator.server()), *_of_handlers(status)]
-        found += _of_history(operator, status)
+        names = tuple(each.name for each in status.handlers)
+        found += _of_history(operator, names, status.now // trends.MINUTE)
     except DispatcherError:
         found = []
     found.append(_gauge("redis_up", "1 if Redis answered this scrape.", bool(found)))
@@ -108,7 +110,9 @@ def _of_handlers(status: Status) -> Iterator[Metric]:
         yield _by("handler", name, f"The time of a schedule's {which} run.", times)
 
 
-def _of_history(operator: Operator, status: Status) -> Iterable[Metric]:
+@lru_cache(maxsize=1)
+def _of_history(operator: Operator, names: tuple[str, ...], minute: float) -> Iterable[Metric]:
+    """Worked out once a minute, since it costs more than all the rest."""
     families = {
         field: GaugeMetricFamily(
             f"dispatcher_handler_{field}",
@@ -117,11 +121,11 @@ def _of_history(operator: Operator, status: Status) -> Iterable[Metric]:
         )
         for field, meaning in (("run_seconds", "Run time"), ("wait_seconds", "Time spent waiting"))
     }
-    since = status.now - PERCENTILE_MINUTES * trends.MINUTE
-    for handler in status.handlers:
-        recent = trends.merge(operator.history(handler.name, since), since, 0)
+    since = (minute - PERCENTILE_MINUTES) * trends.MINUTE
+    for name in names:
+        recent = trends.merge(operator.history(name, since), since, 0)
         for field, family in families.items():
             for percent in PERCENTILES:
                 if seconds := trends.percentile(getattr(recent, field), percent / 100):
-                    family.add_metric([handler.name, str(percent)], seconds)
+                    family.add_metric([name, str(percent)], seconds)
     return families.values()

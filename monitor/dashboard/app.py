@@ -6,6 +6,7 @@ from pathlib import Path
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
@@ -70,6 +71,6 @@ def create_app(operator: Operator, settings: DashboardSettings) -> Starlette:
             Route("/metrics", scrape),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
-        middleware=[Middleware(Guard, settings)],
+        middleware=[Middleware(Guard, settings), Middleware(GZipMiddleware, compresslevel=1)],
         exception_handlers={DispatcherError: trouble, HTTPException: trouble},
     )

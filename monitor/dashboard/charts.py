@@ -60,7 +60,7 @@ class TimeAxis:
         return datetime.fromtimestamp(moment, self.zone).strftime(pattern)
 
     def ticks(self) -> list[Label]:
-        every = next(step for step in TICK_STEPS if self.step * self.count <= 7 * step)
+        every = next(step for step in TICK_STEPS if self.step * (self.count - 1) <= 7 * step)
         offset = datetime.fromtimestamp(self.first, self.zone).utcoffset()
         start = self.first + -(self.first + int(offset.total_seconds() if offset else 0)) % every
         # Midday names the right date on both sides of a change of the clocks.
@@ -102,10 +102,11 @@ class Chart:
 
     def readings(self) -> list[list[str]]:
         """For each step, its time and every series' value, as the readout shows them."""
-        rows = zip(self.axis.starts, *(each.values for each in self.series), strict=True)
+        times = [*map(self.axis.spell, self.axis.starts[:-1]), "Now"]
+        rows = zip(times, *(each.values for each in self.series), strict=True)
         return [
-            [self.axis.spell(start), *("none" if v is None else self.spell(v) for v in values)]
-            for start, *values in rows
+            [time, *("none" if value is None else self.spell(value) for value in values)]
+            for time, *values in rows
         ]
 
 
@@ -128,6 +129,10 @@ def path(values: Values, top: float, closed: bool = False) -> str:
         if known:
             points = [(round(at * width), 100 - 100 * (value or 0) / top) for at, value in run]
             line = " ".join(f"{x},{y:.1f}" for x, y in points)
-            # "h0" gives a lone point a length, so that it shows as a dot.
-            pieces.append(f"M{line}" + (f"V100H{points[0][0]}Z" if closed else "h0"))
+            pieces.append(f"M{line}" + (f"V100H{points[0][0]}Z" if closed else ""))
     return "".join(pieces)
+
+
+def dots(values: Values, top: float) -> str:
+    """A path through the points that have no neighbour to draw a line to."""
+    return "".join(f"M{piece}h0" for piece in path(values, top).split("M")[1:] if " " not in piece)

@@ -4,7 +4,6 @@ An address picks a handler's letters: all, those with one `error`, or one by `id
 """
 
 import hashlib
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -21,8 +20,8 @@ from .tasks import Task
 from .visit import Visit
 
 ROWS = 25
-# Errors are counted among this many of the newest, or as many as can be read in this time.
-MOST_COUNTED, COUNTING_SECONDS = 2000, 0.5
+# Errors are counted among this many of the newest, or fewer if they are large.
+MOST_COUNTED, MOST_BYTES_COUNTED = 2000, 16 * 2**20
 LONGEST_DATA = 4000
 
 
@@ -52,10 +51,11 @@ def page(visit: Visit) -> Response:
     if len(shown) < min(ROWS, total - skip):
         older = visit.operator.deliveries(handler.name, "dead", newest_first=True, skip=skip)
         shown = [_abridged(each) for each in islice(older, ROWS)]
+    groups = letters.group_by_error(newest)
     return visit.render(
         "dead",
         handler=handler,
-        groups=letters.group_by_error(newest),
+        groups=[each for each in groups if each.error != letters.OTHER_ERRORS],
         counted=len(newest),
         letters=shown,
         paging=(skip, len(shown), total, ROWS),
@@ -132,10 +132,11 @@ def _with_chosen_error(visit: Visit, among: Iterable[Delivery]) -> Iterator[Deli
 
 
 def _newest(visit: Visit) -> list[Delivery]:
-    found, ends_at = [], time.monotonic() + COUNTING_SECONDS
+    found, size = [], 0
     for letter in visit.operator.deliveries(visit.handler.name, "dead", newest_first=True):
         found.append(_abridged(letter))
-        if len(found) >= MOST_COUNTED or time.monotonic() > ends_at:
+        size += len(letter.raw)
+        if len(found) >= MOST_COUNTED or (size > MOST_BYTES_COUNTED and len(found) >= ROWS):
             break
     return found
 

@@ -48,8 +48,10 @@ class Guard:
         if not self._is_our_host(request.headers.get("host", "")):
             advice = "If it is yours, add it to allowed_hosts under [dashboard] in dispatcher.toml."
             return PlainTextResponse(f"The dashboard doesn't answer to this name. {advice}\n", 421)
-        if request.method not in ("GET", "HEAD") and is_from_another_site(request.headers):
-            return PlainTextResponse("Only the dashboard's own pages may change things.\n", 403)
+        opens_a_page = request.headers.get("sec-fetch-mode", "navigate") == "navigate"
+        only_looks = request.method in ("GET", "HEAD") and opens_a_page
+        if not only_looks and is_from_another_site(request.headers):
+            return PlainTextResponse("Another site may only link to the dashboard.\n", 403)
         if self._password and request.scope["path"] != "/health":
             return self._challenge(request, self._password)
         return None
@@ -99,6 +101,6 @@ def offered_password(headers: Headers) -> str:
 def is_from_another_site(headers: Headers) -> bool:
     """Browsers send one of these headers with every POST, and no page can forge them."""
     if site := headers.get("sec-fetch-site"):
-        return site != "same-origin"  # "same-site" includes localhost's other ports
+        return site not in ("same-origin", "none")  # "same-site" includes localhost's other ports
     origin = headers.get("origin")
     return origin is not None and origin.partition("://")[2] != headers.get("host")

@@ -15,10 +15,10 @@ from .visit import Visit
 
 def page(visit: Visit) -> Response:
     status, operator, handler = visit.status, visit.operator, visit.handler
-    earlier = visit.site.earlier_than(status)
-    verdict = diagnose(operator, status, handler.name, earlier)
-    periods = trends.whole_history(operator, handler.name, status.now)
-    serving = [each for each in status.subscribers if handler.name in each.handlers]
+    name, earlier = handler.name, visit.site.earlier_than(status)
+    verdict = diagnose(operator, status, name, earlier)
+    periods = trends.whole_history(operator, name, status.now)
+    serving = [each for each in status.subscribers if name in each.handlers]
     releases = {each.release for each in serving}
     span = visit.query.get("span", "")
     if span not in timelines.SPANS:
@@ -28,17 +28,17 @@ def page(visit: Visit) -> Response:
         span = timelines.span_covering(1.2 * max(handler.lag_seconds, began))
     axis = timelines.axis_of(span, status.now, visit.zone)
     stints = trends.release_changes(periods, releases)
-    rates = trends.current_rates(operator, replace(status, handlers=[handler]), earlier)
+    rates = trends.current_rates(operator, replace(status, handlers=[handler]), earlier)[name]
     return visit.render(
         "handler",
         handler=handler,
         state=state_of(handler),
         verdict=verdict,
-        rates=rates[handler.name],
-        drain=trends.time_to_drain(handler, rates[handler.name]),
+        rates=rates,
+        drain=trends.time_to_drain(handler, rates),
         span=span,
         spans=timelines.SPANS,
-        charts=timelines.of_handler(handler, periods, axis, status.now),
+        charts=timelines.of_handler(handler, periods, axis, rates),
         marks=axis.marks({each.start: each.release for each in stints if each.release}),
         releases=sorted(filter(None, releases)),
     )

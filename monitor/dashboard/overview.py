@@ -10,12 +10,13 @@ from starlette.responses import Response
 from dispatcher.store.views import Handler
 
 from .. import trends
-from ..conditions import conditions, spool_size
+from ..conditions import Condition, conditions, spool_size
 from . import timelines
 from .states import TONES, state_of
 from .visit import Visit
 
 ROWS = 50
+FOREMOST = 5
 ORDERS: dict[str, Callable[[Handler], Any]] = {
     # Small lags come and go, and rows that swap at each update can't be read.
     "state": lambda each: (TONES.index(state_of(each).tone), -(each.lag_seconds // 60)),
@@ -37,30 +38,39 @@ def page(visit: Visit) -> Response:
     shown = sorted(matching, key=ORDERS[order])[skip : skip + ROWS]
 
     axis = timelines.axis_of("1h", status.now, visit.zone)
-    histories = {each.name: operator.history(each.name, axis.first) for each in status.handlers}
+    histories = visit.site.last_hour.minutes(status)
     periods = list(chain.from_iterable(histories.values()))
     earlier = visit.site.earlier_than(status)
     rates = trends.current_rates(operator, replace(status, handlers=shown), earlier)
-    others = [each for name in histories.keys() - rates.keys() for each in histories[name]]
-    all_rates = [*rates.values(), trends.rates(others, status.now)]
+    # For handlers on other pages, the last whole minute will do.
+    others = [each for name in histories.keys() - rates.keys() for each in histories[name][-1:]]
+    all_rates = [*rates.values(), trends.rates(others, axis.starts[-1])]
+    present = {name: sum(getattr(each, name) for each in all_rates) for name in timelines.FLOWS}
     rows = [
         {
             "handler": each,
             "state": state_of(each),
             "rates": rates[each.name],
             "drain": trends.time_to_drain(each, rates[each.name]),
-            "spark": timelines.per_second(histories[each.name], "succeeded", axis, status.now)[:-1],
+            "spark": timelines.per_second(histories[each.name], "succeeded", axis),
         }
         for each in shown
     ]
-    spool = spool_size(operator.settings)
+    found = conditions(status, visit.server, visit.site.limits, spool_size(operator.settings))
     return visit.render(
         "overview",
-        conditions=conditions(status, visit.server, visit.site.limits, spool),
-        succeeded=sum(each.succeeded for each in all_rates),
-        failed=sum(each.failed for each in all_rates),
-        chart=timelines.throughput(periods, axis, status.now),
+        conditions=found,
+        foremost=_foremost(found),
+        present=present,
+        chart=timelines.throughput(periods, axis, present),
         rows=rows,
         order=order,
         paging=(skip, len(shown), len(matching), ROWS),
     )
+
+
+def _foremost(found: list[Condition]) -> list[Condition]:
+    """The worst few, with one of each kind first, so that hundreds of one kind hide no other."""
+    firsts = {each.kind: each for each in reversed(found)}
+    chosen = sorted(found, key=lambda each: firsts[each.kind] is not each)[:FOREMOST]
+    return [each for each in found if each in chosen]

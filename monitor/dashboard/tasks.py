@@ -25,6 +25,7 @@ class Task:
     read: int = 0
     done: int = 0
     stopping: bool = False
+    stays: bool = False  # its outcome is shown until someone dismisses it
     ended_at: float | None = None
 
     def following(self, items: Iterable[T]) -> Iterator[T]:
@@ -42,12 +43,11 @@ class Tasks:
         self._lock = threading.Lock()
 
     def shown(self) -> list[Task]:
-        """Work under way and recent outcomes. A failure stays until it is dismissed."""
         recently = time.monotonic() - SHOWN_SECONDS
         return [
             task
             for task in self._tasks
-            if task.ended_at is None or task.ended_at > recently or task.tone == "bad"
+            if task.ended_at is None or task.ended_at > recently or task.stays
         ]
 
     def report(self, message: str, tone: str = "good") -> None:
@@ -72,6 +72,7 @@ class Tasks:
             self._tasks = [t for t in self._tasks if t.id != task_id or t.ended_at is None]
 
     def _work(self, task: Task, steps: Iterable[int], outcome: Callable[[int], str]) -> None:
+        started_at = time.monotonic()
         try:
             for step in steps:
                 task.done += step
@@ -80,14 +81,16 @@ class Tasks:
             if not isinstance(error, DispatcherError):
                 log.exception("%s failed.", task.message)
             ending, tone = f" Then it failed: {error}", "bad"
+        task.stays = time.monotonic() - started_at > SHOWN_SECONDS
         self._end(task, outcome(task.done) + ending, tone)
 
     def _end(self, task: Task, message: str, tone: str) -> None:
         log.info("%s", message)
+        task.stays |= tone == "bad"
         task.message, task.tone, task.ended_at = message, tone, time.monotonic()
 
     def _add(self, task: Task) -> None:
         with self._lock:
             # The newest outcome replaces older ones, so that notices don't pile up.
-            kept = [each for each in self._tasks if each.ended_at is None or each.tone == "bad"]
+            kept = [each for each in self._tasks if each.ended_at is None or each.stays]
             self._tasks = [*kept, task]

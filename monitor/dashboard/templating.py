@@ -32,5 +32,7 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.globals.update(text=text, path=charts.path, percent=percent, INBOX=INBOX, inf=math.inf)
+TEMPLATES.globals.update(
+    text=text, path=charts.path, dots=charts.dots, percent=percent, INBOX=INBOX, inf=math.inf
+)
 TEMPLATES.filters.update(whole="{:,}".format, duration=text.duration, rate=text.rate)

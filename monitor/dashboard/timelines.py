@@ -1,6 +1,6 @@
 """From a handler's history to the series in its charts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, tzinfo
 
 from dispatcher.store.views import Handler, Period
@@ -18,7 +18,7 @@ SPANS = {
     "30d": (8 * HOUR, 90),
     "90d": (DAY, 90),
 }
-SHORTEST_SAMPLE_SECONDS = 5
+FLOWS = {"arrived": "accent", "succeeded": "good", "failed": "bad"}
 
 
 def span_covering(seconds: float) -> str:
@@ -33,27 +33,28 @@ def axis_of(span: str, now: float, zone: tzinfo) -> TimeAxis:
     return TimeAxis(int(now) - (int(now) + ahead) % step - step * count, step, count + 1, zone)
 
 
-def per_second(periods: Iterable[Period], measure: str, axis: TimeAxis, now: float) -> Values:
-    counts = [0] * axis.count
+def per_second(periods: Iterable[Period], measure: str, axis: TimeAxis) -> list[float]:
+    """For each step that has ended."""
+    counts = [0] * (axis.count - 1)
     for period in periods:
-        if 0 <= (at := int(period.start - axis.first) // axis.step) < axis.count:
+        if 0 <= (at := int(period.start - axis.first) // axis.step) < len(counts):
             counts[at] += getattr(period, measure)
-    elapsed = now - axis.starts[-1]
-    latest = counts[-1] / elapsed if elapsed >= SHORTEST_SAMPLE_SECONDS else None
-    return [*(count / axis.step for count in counts[:-1]), latest]
+    return [count / axis.step for count in counts]
 
 
-def throughput(periods: Sequence[Period], axis: TimeAxis, now: float) -> Chart:
+def throughput(periods: Sequence[Period], axis: TimeAxis, present: Mapping[str, float]) -> Chart:
+    """The step under way may be a second old, so the `present` rates stand for it."""
     series = [
-        Series("Arrived", "accent", per_second(periods, "arrived", axis, now)),
-        Series("Succeeded", "good", per_second(periods, "succeeded", axis, now), filled=True),
-        Series("Failed", "bad", per_second(periods, "failed", axis, now)),
+        Series(
+            name.title(), tone, [*per_second(periods, name, axis), present[name]], tone == "good"
+        )
+        for name, tone in FLOWS.items()
     ]
     return Chart("Throughput", axis, series, text.rate)
 
 
 def of_handler(
-    handler: Handler, periods: Sequence[Period], axis: TimeAxis, now: float
+    handler: Handler, periods: Sequence[Period], axis: TimeAxis, rates: trends.Rates
 ) -> list[Chart]:
     shown = [each for each in periods if each.start >= axis.first]
     merged = {each.start: each for each in trends.resample(shown, axis.step, -axis.first)}
@@ -71,7 +72,7 @@ def of_handler(
         Series("95th percentile", "warn", run_times(0.95)),
     ]
     return [
-        throughput(shown, axis, now),
+        throughput(shown, axis, vars(rates)),
         Chart("Lag", axis, [Series("Worst", "warn", lags, filled=True)], text.duration, True),
         Chart("Run time", axis, runs, text.duration, True),
         Chart("Backlog", axis, [Series("Events", "accent", backlogs, filled=True)], text.number),

@@ -17,6 +17,7 @@ from dispatcher.store.operator import Operator
 from dispatcher.store.views import Handler, Server, Status
 
 from ..conditions import AlertSettings
+from .last_hour import LastHour
 from .tasks import Tasks
 from .templating import TEMPLATES
 
@@ -30,6 +31,7 @@ class Site:
         self.operator = operator
         self.limits = AlertSettings.of(operator.settings)
         self.tasks = Tasks()
+        self.last_hour = LastHour(operator)
         self._looks: deque[Status] = deque(maxlen=3)
 
     def earlier_than(self, status: Status) -> Status | None:

@@ -139,3 +139,19 @@ def store_history(project, name, minutes):
     for kind, records in (("minutes", minutes), ("hours", hours.values())):
         scores = {json.dumps(record): record["start"] for record in records}
         project.client.zadd(project.key(f"{kind}:{name}"), scores)
+
+
+def add_dead(project, name, count, errors=("ValueError: no",), data=None):
+    """Writes dead letters straight onto a handler's shelf, far faster than they could die."""
+    shelf, died = project.key(f"dead:shop.{name}"), int(time.time() * 1000) - 1000
+    last = project.client.hincrby(project.key("facts"), "serial", count)
+    for start in range(last - count + 1, last + 1, 5000):
+        refs, entries, causes = {}, {}, {}
+        for number in range(start, min(start + 5000, last + 1)):
+            serial, event_id, error = f"{number:012x}", f'"e{number}"', errors[number % len(errors)]
+            entry = f'[{died},{{"attempts":1}},\n{event_id},\n"topic",0,\n0,{json.dumps(data)}]'
+            refs[serial + event_id] = died
+            entries[f"{event_id}{serial} {entry}"] = 0
+            causes[serial + event_id] = json.dumps({"error": error, "traceback": f"Trace\n{error}"})
+        writes = project.client.pipeline().zadd(shelf, refs).zadd(f"{shelf}:entries", entries)
+        writes.hset(project.key(f"errors:shop.{name}"), mapping=causes).execute()

@@ -19,6 +19,6 @@ if __name__ == "__main__":
         project = stack.enter_context(closing(Project(folder, server.url, namespace="dispatcher")))
         address = start_dashboard(seed(project))
         browser = stack.enter_context(chromium())
-        page = browser.new_page(viewport={"width": 1280, "height": 900}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1280, "height": 800}, device_scale_factor=1.25)
         page.goto(address)
         page.screenshot(path=PICTURE, full_page=True)

@@ -1,5 +1,7 @@
 """Starting the real command, and a browser to look at it."""
 
+import html
+import re
 import shutil
 from contextlib import contextmanager, suppress
 
@@ -33,3 +35,14 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=program, args=QUIET)
         yield browser
         browser.close()
+
+
+def words(response):
+    """A page's text, without its markup."""
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+
+
+def addresses(response, attribute, containing=""):
+    """Where a page's links (href) or forms (action) lead."""
+    found = map(html.unescape, re.findall(rf'\b{attribute}="([^"]*)"', response.text))
+    return [str(response.url.join(each)) for each in found if containing in each]
