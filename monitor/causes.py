@@ -173,6 +173,10 @@ def throttled(evidence: Evidence) -> Finding | None:
     if _paced(evidence):
         twice = re.sub(r"[0-9.]+", lambda n: f"{float(n[0]) * 2:.12g}", str(handler.rate), count=1)
         limit, option = f"a rate of {handler.rate}", ("--rate", twice)
+        if handler.shared_rate:
+            rivals = listed([each.name for each in evidence.sharing_its_rate if each.waiting])
+            limit += f", shared under the name {handler.shared_rate}"
+            limit += f" and also in use by {rivals}" if rivals else ""
     elif handler.max_running and handler.max_running < evidence.slots:
         limit, option = (
             f"{handler.max_running:,} running at once",

@@ -36,6 +36,9 @@ def diagnose(
         raise ConfigError(f"There is no handler {name!r}.")
     own = replace(status, handlers=[handler])
     letters = operator.deliveries(name, "dead", newest_first=True)
+    # `status` may hold this handler alone.
+    others = operator.status().handlers if handler.shared_rate and handler.waiting else []
+    sharing = [h for h in others if h.shared_rate == handler.shared_rate and h.name != name]
     return explain(
         Evidence(
             handler=handler,
@@ -44,6 +47,7 @@ def diagnose(
             periods=trends.whole_history(operator, name, status.now),
             rates=trends.current_rates(operator, own, earlier)[name],
             newest_dead=next(letters, None) if handler.dead else None,
+            sharing_its_rate=sharing,
         )
     )
 

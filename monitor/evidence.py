@@ -1,5 +1,6 @@
 """What is known about one handler, for `causes` to weigh."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +20,7 @@ class Evidence:
     periods: list[Period]
     rates: trends.Rates
     newest_dead: Delivery | None = None
+    sharing_its_rate: Sequence[Handler] = ()
 
     @property
     def behind(self) -> bool:

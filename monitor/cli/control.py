@@ -91,19 +91,22 @@ def purge(operator: Operator, handler: str, dry_run: bool, yes: bool) -> None:
 
     Running events and dead letters stay. HANDLER may also be `unrouted`.
     """
-    if handler == UNROUTED:
-        name, total = UNROUTED, operator.status([]).unrouted
+    name = handler if handler == UNROUTED else operator.resolve(handler)
+    status = operator.status([name])
+    if not status.handlers:
+        total = status.unrouted if name == UNROUTED else 0
         what = count(total, "unrouted event")
     else:
-        found = handler_named(operator, handler)
-        name, total = found.name, found.waiting + found.delayed
+        (found,) = status.handlers
+        total = found.waiting + found.delayed
         what = f"{count(total, 'event')} of {name} ({listed(_backlog(found))})"
     if not total:
         return say("There is nothing to purge.")
     if dry_run:
         return say(f"This would delete {what}.")
     confirm(f"Delete {what} for good?", yes)
-    say(f"Deleted {count(in_steps(operator.purge(name, total), 'Purging', total), 'event')}.")
+    done = in_steps(operator.purge(name, total, before=status.now), "Purging", total)
+    say(f"Deleted {count(done, 'event')}.")
 
 
 def _backlog(handler: Handler) -> list[str]:

@@ -134,6 +134,7 @@ def _notes_on(handler: Handler, now: float) -> list[str]:
         (handler.dropped, "dropped from its app"),
         (handler.paused, "paused"),
         (handler.rate, f"rate {handler.rate}"),
+        (handler.shared_rate, f"it shares the rate {handler.shared_rate}"),
         (handler.max_running, f"at most {handler.max_running} running"),
         (until, f"an operator's limit {ends}"),
         (handler.priority, f"priority {handler.priority}"),

@@ -1,7 +1,10 @@
 """`dead`, `purge`, `retire`, `limit` and `trigger`."""
 
+import subprocess
+
 import pytest
 
+from tests.support.project import COMMAND
 from tests.support.waiting import wait_for
 
 from .stories import answer, declared
@@ -86,6 +89,20 @@ def test_purge_says_how_many_asks_first_and_spares_other_handlers(project):
     status = project.operator.status()
     assert [each.waiting + each.delayed for each in status.handlers] == [0, 1]
     assert not status.unrouted
+
+
+def test_purge_spares_what_arrives_while_it_asks(project):
+    declared(project, mail={})
+    project.app.publish("mail", "waiting")
+    project.app.publish("mail", "delayed", delay=600)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, "purge", "mail"], cwd=project.folder, **pipes) as purge:
+        assert purge.stderr.read(15) == b"Delete 2 events"
+        asked_at = project.operator.status([]).now
+        wait_for(lambda: project.operator.status([]).now > asked_at)
+        project.app.publish("mail", "new")
+        assert purge.communicate(b"y\n", 30)[0].strip() == b"Deleted 2 events."
+    assert [each["data"] for each in answer(project, "peek", "mail")] == ["new"]
 
 
 @pytest.mark.parametrize(("backlog", "code"), [(0, 1), (3, 2)])

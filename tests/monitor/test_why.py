@@ -109,6 +109,17 @@ def test_throttled_failing_blocked_and_in_line(project):
     assert "Reject: account closed" in obey(project, diagnosis)
 
 
+def test_a_shared_rate_names_who_else_uses_it(project):
+    project.write("""
+        for name in ("thank", "remind"):
+            app.on("mail", name=name, rate=Rate("5/s", name="mailer"))(lambda event: None)
+    """)
+    project.subscribe()
+    project.app.publish_many("mail", range(500))
+    said = verdict(project, "thank", "throttled")[1]
+    assert "5/s, shared under the name mailer and also in use by shop.remind" in said
+
+
 def test_slots_taken_by_another_handler_whose_stack_shows_where_it_is_stuck(project):
     project.write("""
         app.on("mail", name="mail")(lambda event: None)
