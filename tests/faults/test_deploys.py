@@ -144,3 +144,11 @@ def test_a_rolling_deploy_that_is_called_off_gives_the_old_name_its_events_again
     stop(project.subscribe("next:app"))
     project.app.publish("e", 1)
     assert project.await_records(1) == [["shop.before", 1]]
+
+
+def test_a_deploy_of_yet_other_code_replaces_what_was_declared_ahead(project):
+    project.write(handler("kept") + handler("removed"))
+    project.run("declare")
+    project.write(handler("kept"))
+    project.subscribe()
+    assert project.handler("removed").dropped

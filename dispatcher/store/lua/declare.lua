@@ -13,10 +13,16 @@ if runner then
   call('HSETNX', K.calls, runner.id, '0')
   call('ZADD', K.chores, now + runner.lease, 'lease ' .. runner.id)
   app.started = digest
-  if app.pinned == digest then app.pinned = nil end
+  -- Only the code that a pin was set against may restart without ending it.
+  if app.pinned == digest or not contains(app.pinned_against, digest) then app.pinned = nil end
 end
 local live = live_digests()
-if not runner then app.pinned = not live[digest] and digest or nil end
+if not runner then
+  app.pinned, app.pinned_against = not live[digest] and digest or nil, {app.started}
+  for _, other in ipairs(app.digests) do
+    if live[other] then table.insert(app.pinned_against, other) end
+  end
+end
 keep_digests(app, function(other) return other ~= digest and (live[other] or other == app.pinned) end)
 table.insert(app.digests, digest)
 call('HSET', K.declarations, digest, ARGV[3])
