@@ -189,3 +189,16 @@ def test_a_taken_dashboard_port_troubles_neither_up_nor_the_watchdog(new_site):
 
     wait_for(listens, 60)
     assert f"http://127.0.0.1:{port}" in site.up().stdout
+
+
+def test_in_the_foreground_it_outwaits_the_users_redis_and_ends_after_down(new_site, own_redis):
+    server = own_redis()
+    server.kill()
+    site = new_site(url=server.url)
+    up = site.start("up")
+    wait_for(lambda: "The subscribers are waiting for it" in site.log(), 60)
+    server.start()
+    site.assert_flowing()
+    site.run("down")
+    assert up.wait(30) == 0
+    assert working_in(site.folder) == []
