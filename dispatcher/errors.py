@@ -62,6 +62,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     choices = sorted(known)
-    if close := get_close_matches(name, choices, n=1):
+    if close := get_close_matches(name, choices, n=1) or get_close_matches(
+        name.lower(), choices, n=1
+    ):
         return f"Did you mean {close[0]}?"
     return f"Choose from: {', '.join(choices[:30])}." if choices else "There are none yet."

@@ -13,6 +13,8 @@ from .units import parse_duration, parse_size
 FILE_NAME = "dispatcher.toml"
 # Tables that their own modules describe, and read with `Settings.section`.
 SECTIONS = ("alerts", "dashboard", "ingest", "pools", "supervisor", "watchdog")
+POOL_SETTINGS = ("subscribers", "concurrency", "grace", "max_memory")
+TOML_ADVICE = 'Write each line as name = "text" or name = 7, with straight quotes and plain spaces.'
 
 T = TypeVar("T")
 Parser = Callable[[Any, str], Any]
@@ -58,7 +60,16 @@ def matching(pattern: str, advice: str) -> Parser:
 
 
 def _path(value: object, what: str) -> Path:
-    return Path(_text(value, what)).expanduser()
+    text = os.path.expanduser(_text(value, what))  # noqa: PTH111 (pathlib's raises for a stranger)
+    if not text or text.startswith(("~", "$")):
+        raise ConfigError(f"{what}={value!r} isn't a path. Only ~ and a real ~user are expanded.")
+    return Path(text)
+
+
+def _limit(value: object, what: str) -> int:
+    if not (size := parse_size(value, what)):
+        raise ConfigError(f"{what} must be more than zero.")
+    return size
 
 
 def _wait(value: object, what: str) -> float:
@@ -87,9 +98,9 @@ class Settings:
     release: OptionalText = None
     data_dir: OptionalPath = None
     spool: OptionalPath = None
-    spool_max_size: Bytes = 256 * 2**20
+    spool_max_size: Annotated[int, _limit] = 256 * 2**20
     deadline: Annotated[float, _wait] = 2.0
-    max_event_size: Bytes = 2**20
+    max_event_size: Annotated[int, _limit] = 2**20
     allow_eviction: Flag = False
     replicas: Annotated[int, whole_number(0, 16)] = 0
     subscribers: Annotated[int, whole_number(0, 256)] = 2
@@ -117,7 +128,7 @@ def load_settings(config: str | os.PathLike[str] | None = None, **arguments: obj
     candidate = Path(named or FILE_NAME).absolute()
     file = candidate if named or candidate.exists() else None
     table = _read(file) if file else {}
-    tables = {name: table.pop(name) for name in SECTIONS if isinstance(table.get(name), dict)}
+    tables = _take_tables(table, file)
     values = _gather(Settings, table, file) | parse_table(Settings, arguments, Path.cwd())
     return Settings(**values, config_file=file, tables=tables)
 
@@ -130,12 +141,33 @@ def parse_table(
     values = {}
     for name, value in table.items():
         if name not in parsers:
-            known = [*parsers, *(f"[{table}]" for table in SECTIONS if shape is Settings)]
-            raise ConfigError(f"{where}{name} isn't a setting. {suggestion(name, known)}")
+            raise ConfigError(f"{where}{name} isn't a setting. {suggestion(name, parsers)}")
         if value is not None and value != "":
             parsed = parsers[name](value, where + name)
             values[name] = folder / parsed if isinstance(parsed, Path) else parsed
     return values
+
+
+def _take_tables(top: dict[str, Any], file: Path | None) -> dict[str, Any]:
+    tables = {
+        name: top.pop(name) for name in list(top) if name in SECTIONS or type(top[name]) is dict
+    }
+    for name, table in tables.items():
+        if name not in SECTIONS:
+            advice = suggestion(f"[{name}]", [f"[{each}]" for each in SECTIONS])
+            raise ConfigError(f"{file}: there is no table [{name}]. {advice}")
+        if not isinstance(table, dict):
+            heading = "[pools.NAME]" if name == "pools" else f"[{name}]"
+            raise ConfigError(f"{file}: {name} is a table. Start it with the line {heading}")
+        # A line added at the end of the file lands in its last table.
+        rows = (
+            [each for each in table.values() if type(each) is dict] if name == "pools" else [table]
+        )
+        shared = POOL_SETTINGS if name == "pools" else ()
+        for stray in (key for row in rows for key in row if key in Settings.__annotations__):
+            if stray not in shared:
+                raise ConfigError(f"{file}: {stray} is in [{name}]. Move it above the first table.")
+    return tables
 
 
 def _parsers(shape: type[Any]) -> dict[str, Parser]:
@@ -166,4 +198,4 @@ def _read(file: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise ConfigError(f"{file} isn't UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{file} isn't valid TOML: {error}.") from None
+        raise ConfigError(f"{file} isn't valid TOML: {error}. {TOML_ADVICE}") from None
