@@ -9,7 +9,7 @@ import pytest
 
 from ..support.project import clean_environment, signal_tree
 from ..support.waiting import wait_for
-from .conftest import copy_example
+from .conftest import copy_example, data_in
 
 RECORDER = """
     @app.on("#")
@@ -219,3 +219,23 @@ def test_an_adopted_channel_is_stored_once_however_many_subscribe(project, redis
         project.await_records(200 * (4 - left))
         project.await_idle()
     assert sorted(project.records()) == sorted([*range(100)] * 6)
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_what_a_killed_subscriber_had_heard_is_stored_by_another(project, redis_server, victim):
+    name = f"news-{project.namespace}"
+    project.write(f"""
+        app.adopt_channel("{name}", topic="news")
+        app.on("other", name="idle")(record)
+    """)
+    keepers = [project.subscribe() for _ in range(2)]
+    wait_for(lambda: project.client.pubsub_numsub(name)[0][1] == 2)
+    send = "for ($n = 0; $n < 50; $n++) $r->publish($name, json_encode($n % 5));"
+    php(redis_server, send, name=name)
+    wait_for(lambda: len(data_in(project)) >= 50)
+    signal_tree(keepers[victim], signal.SIGSTOP)
+    php(redis_server, send, name=name)
+    signal_tree(keepers[victim], signal.SIGKILL)
+    php(redis_server, "$r->publish($name, '\"last\"');", name=name)
+    wait_for(lambda: "last" in data_in(project))
+    assert data_in(project) == [*range(5)] * 20 + ["last"]
