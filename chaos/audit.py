@@ -80,7 +80,8 @@ class Audit:
             if run.outcome == Mark.FAILED:
                 failures[run.number] += 1
             elif run.outcome == Mark.SUCCEEDED:
-                self._succeeded_at[topic].setdefault(run.number, run.end)
+                first = self._succeeded_at[topic]
+                first[run.number] = min(run.end, first.get(run.number, inf))
         self.findings.figures["runs"] += len(self._runs[topic])
         for number in sorted(self._owed[topic] - self._succeeded_at[topic].keys()):
             if not (number in latest and is_rejected(topic, number)):

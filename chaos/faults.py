@@ -180,7 +180,10 @@ class Faults:
     def _take_out_redis(self, kind: str, random: Random) -> Waits:
         yield from self._redis_is_back()
         redis, fault = self._stack.redis, self._note(kind, "hindrance")
-        stop, resume = (redis.kill, redis.start) if "kill" in kind else (redis.freeze, redis.thaw)
+        kills = kind == "kill Redis"
+        stop, resume = (
+            (redis.kill, self._stack.restart_redis) if kills else (redis.freeze, redis.thaw)
+        )
         self._stack.redis_is_out = True
         stop()
         yield random.choice((0.1, 1.0, 3.0))

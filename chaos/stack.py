@@ -1,6 +1,7 @@
 """The processes of a soak: one Redis, and subscribers and producers with a proxy each."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from tests.support.servers import RedisServer
 
 from .producer import Orders
 from .workload import PRODUCERS, SUBSCRIBERS
+
+DURABLE = ("--appendonly", "yes", "--appendfsync", "always", "--aof-load-truncated", "no")
 
 
 class Member:
@@ -72,9 +75,7 @@ class Stack(ExitStack):
         self.redis_is_out = False
 
     def start_subscribers(self) -> None:
-        self.redis = RedisServer(
-            self.folder / "redis", "--appendonly", "yes", "--appendfsync", "always"
-        )
+        self.redis = RedisServer(self.folder / "redis", *DURABLE)
         self.callback(self.redis.kill)
         (config := self.folder / "dispatcher.toml").touch()
         self.app = Dispatcher("conductor", url=self.redis.url, config=config, deadline=30)
@@ -97,6 +98,13 @@ class Stack(ExitStack):
         proxy = self.enter_context(closing(Proxy(self.redis.port)))
         member = Member(self.folder / f"{name}.log", proxy, arguments, variables)
         return self.enter_context(closing(member))
+
+    def restart_redis(self) -> None:
+        """Redis's own repair of a torn file can leave half a script, which a later start runs."""
+        checker = shutil.which("redis-check-aof") or "valkey-check-aof"
+        manifest = self.redis.folder / "appendonlydir" / "appendonly.aof.manifest"
+        subprocess.run([checker, "--fix", manifest], input=b"y\n", capture_output=True, check=True)
+        self.redis.start()
 
     def has_heard_from(self, member: Member, since: float) -> bool:
         seconds = time.monotonic() - since

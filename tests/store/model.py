@@ -1,0 +1,259 @@
+"""What the store promises, as one flat collection of deliveries with no lists or indexes.
+
+Where the promises leave the store a choice, such as which key runs next or when an expired event
+is noticed, the model says what is permitted and what is owed, and then follows.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from itertools import count
+from math import inf
+
+UNROUTED = "unrouted"
+BACKOFF, QUIET_PRODUCER, PACE_SLACK = 1000, 300_000, 5
+
+
+@dataclass
+class Handler:
+    topics: tuple[str, ...]
+    ordered: bool = False
+    skip_dead: bool = False
+    attempts: int = 2
+    batch_size: int | None = None
+    max_running: int | None = None
+    rate: str | None = None  # the name of a rate of one a second
+    declared: bool = True
+    renamed: bool = False  # a move to another name forgives the wait before a retry
+    paused: bool = False
+    limit: tuple[int, float] = (0, 0)  # an operator's max_running, and its end
+
+
+@dataclass(eq=False)
+class Delivery:
+    handler: str
+    event: int | str  # a number, or for a summary its group's id
+    id: str
+    topic: str
+    key: str | None
+    rank: tuple[int, int]  # when it is first due, and then the order of publishing
+    ready_at: int
+    delayed: bool = False
+    loose: bool = False  # no order is promised
+    expires: float = inf
+    unique: bool = False
+    group: str | None = None
+    place: str = "waiting"  # or running, or dead
+    holder: tuple[str, int] | None = None  # a runner and its call
+    started: bool = False  # if ordered, it has its key until it ends
+    attempts: int = 0
+    crashes: int = 0
+    alone: int | None = None  # crashes while alone
+    split: float = inf
+
+    def precedes(self, other):
+        """A delayed event gets in line when it is noticed, so only later delayed ones wait."""
+        promised = not (self.loose or other.loose) and (other.delayed or not self.delayed)
+        return promised and self.rank < other.rank
+
+
+@dataclass
+class Group:
+    count: int = 0
+    total: int = 0
+    fed_at: int = 0
+    sealed: bool = False
+    abandoned: bool = False
+    outcomes: Counter = field(default_factory=Counter)
+    results: list = field(default_factory=list)
+    summary: dict | None = None
+
+
+class Model:
+    def __init__(self, handlers, now):
+        self.handlers, self.now = handlers, now
+        self.deliveries = []
+        self.totals = defaultdict(Counter)
+        self.groups = defaultdict(Group)
+        self.remembered, self.bursts, self.paces = {}, {}, {}
+        self._order = count()
+
+    def of(self, name, place=None):
+        return [d for d in self.deliveries if d.handler == name and place in (None, d.place)]
+
+    def matching(self, topic):
+        names = [name for name, h in self.handlers.items() if h.declared and topic in h.topics]
+        return names or [UNROUTED]
+
+    def publish(self, event, event_id, topic, options, **marks):
+        """`options` are those of `app.publish`. Returns the number of deliveries made."""
+        key, due = options.get("key"), self.now
+        if "id" in options:
+            if self.remembered.get((topic, event_id), 0) > self.now:
+                return 0
+            self.remembered[topic, event_id] = self.now + options["dedupe_for"] * 1000
+        alike = [d for d in self.deliveries if (d.topic, d.key) == (topic, key)]
+        if options.get("unique") and any(d.unique for d in alike):
+            return 0
+        if "debounce" in options:
+            due = self._debounce(event, (topic, key), alike, *options["debounce"])
+        elif "delay" in options:
+            due += options["delay"] * 1000 + 1
+        marks |= {"delayed": due > self.now, "unique": options.get("unique", False)}
+        marks["expires"] = self.now + options.get("expires_in", inf) * 1000
+        rank = (due, next(self._order))
+        return self._fan_out(Delivery(UNROUTED, event, event_id, topic, key, rank, due, **marks))
+
+    def _debounce(self, event, burst, alike, quiet, longest):
+        last, latest = self.bursts.get(burst, (None, 0))
+        replaced = [d for d in alike if d.event == last and d.rank[0] > self.now]
+        for delivery in replaced:
+            self.deliveries.remove(delivery)
+            self.totals[delivery.handler]["skipped"] += 1
+        latest = latest if replaced else self.now + longest * 1000
+        self.bursts[burst] = (event, latest)
+        return min(self.now + quiet * 1000, latest)
+
+    def _fan_out(self, delivery):
+        names = self.matching(delivery.topic)
+        for name in names:
+            self.deliveries.append(replace(delivery, handler=name))
+            self.totals[name]["arrived"] += 1
+        return len(names)
+
+    def route(self, delivery):
+        self.deliveries.remove(delivery)
+        copies = self._fan_out(replace(delivery, loose=delivery.delayed))
+        if delivery.group:
+            self.groups[delivery.group].total += copies - 1
+
+    def feed_group(self, group_id, topic, items, options, last):
+        """`items` are the events and keys of all that this try has sent so far."""
+        group = self.groups[group_id]
+        if group.sealed or len(items) < group.count:
+            return
+        for number, (event, key) in list(enumerate(items))[group.count :]:
+            own = options | {"key": key}
+            group.total += self.publish(event, f"{group_id}-{number}", topic, own, group=group_id)
+        group.count, group.fed_at, group.sealed, group.abandoned = len(items), self.now, last, False
+        self._summarise(group_id)
+
+    def give_up_on_quiet_producers(self):
+        for group_id, group in self.groups.items():
+            group.abandoned = self.now >= group.fed_at + QUIET_PRODUCER
+            self._summarise(group_id)
+
+    def _summarise(self, group_id):
+        group = self.groups[group_id]
+        ended = (group.sealed or group.abandoned) and group.outcomes.total() == group.total
+        if ended and not group.summary:
+            group.summary = {"total": group.total, "complete": group.sealed}
+            group.summary |= {
+                name: group.outcomes[name] for name in ("succeeded", "dead", "expired")
+            }
+            self.publish(group_id, f"{group_id}-summary", "summary", {}, loose=True)
+
+    def end(self, delivery, outcome, blocks=False):
+        """`outcome` is succeeded, dead, expired or purged."""
+        self.totals[delivery.handler][outcome] += 1
+        group_id, delivery.group, delivery.unique = delivery.group, None, False
+        delivery.place, delivery.started = "dead", blocks
+        if outcome != "dead":
+            self.deliveries.remove(delivery)
+        if group_id:
+            self.groups[group_id].outcomes["expired" if outcome == "purged" else outcome] += 1
+            self.groups[group_id].results += [delivery.event] * (outcome == "succeeded")
+            self._summarise(group_id)
+
+    def release(self, delivery, verdict):
+        """Any verdict but success, in the form that a runner or a keeper gives it."""
+        handler, totals = self.handlers[delivery.handler], self.totals[delivery.handler]
+        delivery.place, delivery.holder, gives_up = "waiting", None, False
+        if verdict["kind"] == "isolated":
+            delivery.alone = delivery.alone or 0
+        elif verdict["kind"] == "crashed":
+            totals["crashed"] += 1
+            delivery.crashes += 1
+            if delivery.alone is not None:
+                delivery.alone += 1
+            elif delivery.crashes >= 2:
+                delivery.alone = 0
+            gives_up = delivery.alone == 3
+        elif verdict["kind"] == "failed":
+            delivery.crashes, delivery.alone = 0, 0 if verdict.get("alone") else None
+            if verdict.get("together", 1) > 1:
+                delivery.split = (verdict["together"] + 1) // 2
+                return
+            counts = not verdict.get("spared")
+            totals["failed"] += counts
+            delivery.attempts += counts
+            backoff = BACKOFF * 2 ** max(delivery.attempts - 1, 0)
+            delivery.ready_at = self.now + int(verdict.get("after", backoff))
+            gives_up = verdict.get("final") or (counts and delivery.attempts >= handler.attempts)
+        if gives_up or verdict.get("unreadable"):
+            self.end(delivery, "dead", not (handler.skip_dead or verdict.get("unreadable")))
+
+    def revive(self, letter):
+        self.deliveries.remove(letter)
+        names = (letter.handler, letter.event, letter.id, letter.topic, letter.key)
+        keeps_key = letter.started and bool(self._lane(letter))
+        fresh = Delivery(*names, (self.now, next(self._order)), self.now, started=keeps_key)
+        self.deliveries.append(fresh)
+        self.totals[letter.handler]["arrived"] += 1
+
+    def _lane(self, delivery):
+        return delivery.key if self.handlers[delivery.handler].ordered else None
+
+    def _free_slots(self, name, at):
+        handler = self.handlers[name]
+        most = handler.limit[0] if at < handler.limit[1] else handler.max_running or inf
+        running = self.of(name, "running")
+        return most - len({d.holder for d in running} if handler.batch_size else running)
+
+    def _candidates(self, name, alone):
+        """Waiting deliveries whose key, if it matters, no other has."""
+        own = self.of(name)
+        owners = {self._lane(d): d for d in own if d.started and self._lane(d)}
+        waiting = (d for d in own if d.place == "waiting" and (d.alone is not None) == alone)
+        return [d for d in waiting if owners.get(self._lane(d), d) is d]
+
+    def owed(self, name, alone=False, at=None):
+        """The least that a claim with room for everything must get at that time."""
+        handler, at = self.handlers[name], at or self.now
+        if handler.paused or self.paces.get(handler.rate, 0) > at:
+            return 0
+        ready = [d for d in self._candidates(name, alone) if d.ready_at <= at < d.expires]
+        reserved = 0 if alone else sum(d.alone is not None for d in self.of(name, "waiting"))
+        lines = len({self._lane(d) or d for d in ready})
+        one_at_most = 1 if handler.rate or handler.batch_size or alone else inf
+        return max(min(lines, self._free_slots(name, at) - reserved, one_at_most), 0)
+
+    def next_owed_at(self, name):
+        """When there will be something to claim, if nothing else happens."""
+        handler = self.handlers[name]
+        moments = {self.now, self.paces.get(handler.rate, 0), handler.limit[1]}
+        moments.update(d.ready_at for d in self.of(name, "waiting"))
+        coming = (at for at in sorted(moments) if self.now <= at < inf)
+        return next((at for at in coming if self.owed(name, at=at)), inf)
+
+    def claim(self, name, taken, holder, alone):
+        """Checks that the store may hand these out, in this order."""
+        handler = self.handlers[name]
+        assert not handler.paused, "a paused handler's work was claimed"
+        slots = 1 if handler.batch_size else len(taken)
+        assert slots <= self._free_slots(name, self.now), "max_running was exceeded"
+        if handler.batch_size:
+            largest = min(handler.batch_size, *(d.split for d in taken))
+            assert len(taken) <= largest, "a batch is too large"
+        if handler.rate:
+            pace = self.paces.get(handler.rate, 0)
+            assert pace <= self.now and slots == 1, "the rate was exceeded"
+            pace = pace if pace >= self.now - PACE_SLACK else self.now
+            self.paces[handler.rate] = pace + 1000 * len(taken)
+        for delivery in taken:
+            assert delivery in self._candidates(name, alone), f"not free to run: {delivery}"
+            earliest = delivery.rank[0] if handler.renamed else delivery.ready_at
+            assert earliest <= self.now < delivery.expires, f"out of its time: {delivery}"
+            for other in () if delivery.started else self.of(name, "waiting"):
+                in_line = not other.started and self._lane(other) == self._lane(delivery)
+                assert not (in_line and other.precedes(delivery)), f"{delivery} overtook {other}"
+            delivery.place, delivery.holder, delivery.started = "running", holder, True
