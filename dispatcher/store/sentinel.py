@@ -1,10 +1,19 @@
 """Asks Sentinel for a primary."""
 
+from typing import Any
+
 import redis
 from redis.sentinel import MasterNotFoundError, Sentinel
 
 from ..errors import ConfigError, suggestion
 from .topology import Address, Options
+
+
+class _Sentinel(Sentinel):
+    def check_master_state(self, state: dict[str, Any], service_name: str) -> bool:
+        # The sentinel that leads a failover is the last to name the new primary.
+        leading = "failover_in_progress" in state["flags"]
+        return not leading and bool(Sentinel.check_master_state(self, state, service_name))
 
 
 class SentinelFinder:
@@ -15,7 +24,7 @@ class SentinelFinder:
             for option, value in options.items()
             if option.startswith(("ssl_", "socket_")) or option in ("protocol", "driver_info")
         }
-        self._sentinel = Sentinel(
+        self._sentinel = _Sentinel(
             seeds,
             sentinel_kwargs={
                 **shared,

@@ -6,6 +6,7 @@ import tempfile
 import uuid
 from contextlib import ExitStack
 from pathlib import Path
+from subprocess import DEVNULL
 
 import redis
 
@@ -105,7 +106,7 @@ class Network(ExitStack):
             f"link set {far} master net up",
         )
         # Both quit when their input ends.
-        quiet = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+        quiet = {"stdin": subprocess.PIPE, "stdout": DEVNULL, "stderr": DEVNULL}
         self._hub.start("vde_switch", "--hub", "--tap", near, "--sock", switch, **quiet)
         wait_for((switch / "ctl").exists, what="the relay starts")
         self._hub.start(
