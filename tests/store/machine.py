@@ -140,16 +140,18 @@ class StoreMachine(RuleBasedStateMachine):
         writer = GroupWriter(self.rig.app.producer, topic, (), dict(items).get, "summary", options)
         for sent, (event, _) in enumerate(items[:dies_after], 1):
             writer.add(event)
-            if sent % chunk == 0:
+            if sent % chunk == 0 or sent == dies_after:
                 self.rig.link.perform(writer.flush())
                 self.model.feed_group(group_id, topic, items[:sent], timing, last=False)
         if not dies_after:
             assert self.rig.link.perform(writer.flush(last=True)).count == len(items)
             self.model.feed_group(group_id, topic, items, timing, last=True)
 
-    @precondition(lambda self: self.groups)
     @rule(tried_again=st.booleans())
     def outwait_producers(self, tried_again):
+        items = [(next(self.driver.numbers), None) for _ in range(2)]
+        self.groups.setdefault("i", (self.topics[0], items, {}))
+        self._try_group("i", 1, dies_after=1)
         self.driver.advance(QUIET_PRODUCER)
         self._purge(0, 100)
         self.driver.sweep(list(self.driver.runners.values()))

@@ -61,3 +61,4 @@ MUTATIONS = {
     "a rate allows one too many": ("shared/claim.lua", "rate.interval) + 1", "rate.interval) + 2"),
     "callers' ids are never forgotten": ("sweep.lua", "forget_oldest(K.seen, now)", ""),
 }
+QUICK_TO_FIND = ("a resent publish is a new event", "a wake-up is indexed but not sent")

@@ -1,6 +1,7 @@
 """The store's transitions, in random order, against a model.
 
-STATE_MACHINE_RUNS=5000 makes a longer run, and STATE_MACHINE_SEED another one.
+STATE_MACHINE_RUNS=5000 makes a longer run, which also tries every mutation.
+STATE_MACHINE_SEED makes a different one.
 """
 
 import os
@@ -11,6 +12,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from .machine import StoreMachine
+from .mutations import MUTATIONS, QUICK_TO_FIND
 from .rig import Rig, edited_scripts
 
 RUNS = int(os.environ.get("STATE_MACHINE_RUNS", 150))
@@ -35,3 +37,13 @@ def explore(server, runs, phases):
 def test_the_store_does_what_the_model_permits_and_leaves_nothing_behind(own_redis, tmp_path):
     with edited_scripts(tmp_path / "lua"):
         explore(own_redis(), RUNS, [Phase.generate, Phase.shrink])
+
+
+@pytest.mark.timeout(120 + RUNS)
+@pytest.mark.parametrize(
+    "fault", MUTATIONS if "STATE_MACHINE_RUNS" in os.environ else QUICK_TO_FIND
+)
+def test_a_fault_planted_in_a_script_is_found(own_redis, tmp_path, fault):
+    server = own_redis()
+    with edited_scripts(tmp_path / "lua", MUTATIONS[fault]), pytest.raises(AssertionError):
+        explore(server, RUNS, [Phase.generate])
