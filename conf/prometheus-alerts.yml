@@ -41,7 +41,7 @@ groups:
 
       - alert: DispatcherHandlerUnserved
         # The inbox isn't a handler: it is listed only for its dead letters.
-        expr: dispatcher_handler_subscribers{handler!="inbox"} == 0 unless dispatcher_handler_dropped == 1
+        expr: dispatcher_handler_served{handler!="inbox"} == 0 unless dispatcher_handler_dropped == 1
         for: 2m
         labels:
           severity: critical
@@ -97,7 +97,7 @@ groups:
           next: dispatcher peek unrouted
 
       - alert: DispatcherScheduleLate
-        expr: time() - dispatcher_schedule_next_run_timestamp_seconds > 120
+        expr: time() - dispatcher_schedule_next_run_timestamp_seconds > dispatcher_handler_max_lag_seconds
         for: 1m
         labels:
           severity: warning

@@ -1,7 +1,6 @@
 """The reasons why a handler falls behind. Each function returns a finding if its reason applies."""
 
 import re
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,10 +9,9 @@ from dispatcher.units import Rate
 
 from . import trends
 from .evidence import Evidence
+from .service import is_heard
 from .text import command, count, duration, listed, moment, number, printable, rate, relative
 from .trends import MINUTE
-
-SILENT_SECONDS = 8.0
 
 
 @dataclass(frozen=True)
@@ -27,15 +25,11 @@ Cause = Callable[[Evidence], Finding | None]
 
 def find(evidence: Evidence) -> list[tuple[str, Finding]]:
     """Each cause that applies, by name. The one that explains most comes first."""
-
-    def applying(*causes: Cause) -> list[tuple[str, Finding]]:
-        return [(cause.__name__, found) for cause in causes if (found := cause(evidence))]
-
     handler = evidence.handler
     if handler.name == INBOX or handler.dropped:
-        return applying(dropped, dead_letters)
-    stopped = applying(paused, no_subscriber, silent)
-    errors = applying(blocked_keys, failing) or applying(dead_letters)
+        return _applying(evidence, dropped, dead_letters)
+    stopped = _applying(evidence, paused, no_subscriber, silent)
+    errors = _applying(evidence, blocked_keys, failing) or _applying(evidence, dead_letters)
     if stopped or not evidence.behind or not evidence.at_work:
         return stopped + errors
     recent = evidence.last(5 * MINUTE)
@@ -46,18 +40,30 @@ def find(evidence: Evidence) -> list[tuple[str, Finding]]:
     )
     if errors and errors_explain_it:
         return errors
-    if not handler.waiting:
-        return applying(long_running) + errors
-    changes = applying(slower, more_arrivals)
+    if not evidence.has_straggler:
+        return _of_the_backlog(evidence) + errors
+    backlog = _of_the_backlog(evidence) if evidence.has_backlog else []
+    if handler.retrying or not handler.running:
+        return errors + backlog
+    return list(dict(_applying(evidence, long_running) + backlog + errors).items())
+
+
+def _applying(evidence: Evidence, *causes: Cause) -> list[tuple[str, Finding]]:
+    return [(cause.__name__, found) for cause in causes if (found := cause(evidence))]
+
+
+def _of_the_backlog(evidence: Evidence) -> list[tuple[str, Finding]]:
+    changes = _applying(evidence, slower, more_arrivals)
     if evidence.slowdown and evidence.surge:
         lately, usual = evidence.surge
-        changes = changes[
-            :: -1 if lately.arrived / lately.seconds / usual > evidence.slowdown.factor else 1
-        ]
-    limits = (applying(crowded, throttled, long_running, ordered))[:1]
-    # At a fixed pace, or with no slots to run in, the handler's own speed is beside the point.
-    limit_first = limits and (limits[0][0] == "crowded" or _paced(evidence))
-    return ((limits + changes if limit_first else changes + limits) or applying(capacity)) + errors
+        if lately.arrived / lately.seconds / usual > evidence.slowdown.factor:
+            changes.reverse()
+    limits = _applying(evidence, crowded, throttled, unclaimed, ordered)[:1]
+    if not evidence.rates.finished and not (limits and limits[0][0] in ("crowded", "throttled")):
+        limits = _applying(evidence, long_running) or limits
+    # At a fixed pace, or with nothing to run in, the handler's own speed is beside the point.
+    limit_first = limits and (limits[0][0] in ("crowded", "unclaimed") or _paced(evidence))
+    return (limits + changes if limit_first else changes + limits) or _applying(evidence, capacity)
 
 
 def dropped(evidence: Evidence) -> Finding | None:
@@ -93,9 +99,9 @@ def no_subscriber(evidence: Evidence) -> Finding | None:
 
 
 def silent(evidence: Evidence) -> Finding | None:
-    quiet = min((each.silent_seconds for each in evidence.subscribers), default=0)
-    if quiet < SILENT_SECONDS:
+    if not evidence.subscribers or any(map(is_heard, evidence.subscribers)):
         return None
+    quiet = min(each.silent_seconds for each in evidence.subscribers)
     hosts = listed(sorted({each.host for each in evidence.subscribers}))
     sentence = (
         f"Its subscribers on {hosts} have been silent for {duration(quiet)}: frozen or cut off."
@@ -177,7 +183,8 @@ def throttled(evidence: Evidence) -> Finding | None:
             rivals = listed([each.name for each in evidence.sharing_its_rate if each.waiting])
             limit += f", shared under the name {handler.shared_rate}"
             limit += f" and also in use by {rivals}" if rivals else ""
-    elif handler.max_running and handler.max_running < evidence.slots:
+    # If its runs never end, a higher limit would only let more of them hang.
+    elif handler.max_running and handler.max_running < evidence.slots and evidence.rates.finished:
         limit, option = (
             f"{handler.max_running:,} running at once",
             ("--max-running", str(handler.max_running * 2)),
@@ -196,10 +203,7 @@ def throttled(evidence: Evidence) -> Finding | None:
 
 
 def crowded(evidence: Evidence) -> Finding | None:
-    # Quick events are claimed by the hundred, but a subscriber runs no more than it has slots.
-    used: Counter[str] = Counter()
-    for each in evidence.subscribers:
-        used.update({name: min(held, each.concurrency) for name, held in each.running.items()})
+    used = evidence.slots_in_use()
     own = used.pop(evidence.handler.name, 0)
     if not used or own + used.total() < evidence.slots or own * 3 > evidence.slots:
         return None
@@ -221,12 +225,27 @@ def crowded(evidence: Evidence) -> Finding | None:
     return Finding(sentences, command("limit", other, "--max-running", half, "--for", "1h"))
 
 
+def unclaimed(evidence: Evidence) -> Finding | None:
+    handler = evidence.handler
+    if handler.running or handler.waiting == handler.behind_keys:
+        return None
+    if evidence.slots_in_use().total() * 2 > evidence.slots:
+        return None
+    sentences = [
+        "Its subscribers have free slots and aren't taking its events.",
+        "A runner is still starting, or is frozen and will be replaced: its log says which.",
+    ]
+    return Finding(sentences, command("watchdog"))
+
+
 def long_running(evidence: Evidence) -> Finding | None:
     handler = evidence.handler
-    if not handler.running or (handler.waiting and evidence.rates.finished):
+    if not handler.running:
         return None
     sentence = f"It is still at work on {count(handler.running, 'event')}"
-    if not evidence.rates.finished:
+    if evidence.rates.finished:
+        sentence += f", and the oldest has been due for {duration(handler.lag_seconds)}"
+    else:
         seconds = min(evidence.rates.seconds, handler.lag_seconds)
         sentence += f", and has finished none in the last {duration(seconds)}"
     return Finding([f"{sentence}."], command("stacks", handler.name))
@@ -283,7 +302,7 @@ def more_arrivals(evidence: Evidence) -> Finding | None:
 
 
 def capacity(evidence: Evidence) -> Finding:
-    lately = evidence.last(evidence.handler.lag_seconds)
+    lately = evidence.last(evidence.waited_seconds)
     run = trends.mean_run_seconds(evidence.last(5 * MINUTE))
     slots = f"{count(evidence.slots, 'slot')} on {count(len(evidence.subscribers), 'subscriber')}"
     sentences = [

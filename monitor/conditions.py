@@ -10,6 +10,7 @@ from dispatcher.store.operator import INBOX, UNROUTED, Operator
 from dispatcher.store.spool import Spool
 from dispatcher.store.views import Handler, Server, Status
 
+from .service import is_heard, is_served
 from .text import command, count, duration, printable, size
 
 # In the order in which they are reported: causes before their effects.
@@ -85,7 +86,7 @@ def conditions(
     """Worst first. `active` holds the keys of those that held at the last look."""
     found = [*_of_server(server, limits, active), *_of_store(status), *_of_spool(spool)]
     for handler in status.handlers:
-        found += _of_handler(handler, limits, active)
+        found += _of_handler(handler, status, limits, active)
     kept = {each.key: each for each in found if each.kind not in limits.ignore}
     return sorted(kept.values(), key=lambda each: (not each.critical, KINDS.index(each.kind)))
 
@@ -111,7 +112,7 @@ def _of_store(status: Status) -> Iterator[Condition]:
     if status.unrouted:
         message = f"No handler matches {count(status.unrouted, 'event')}."
         yield Condition("unrouted", "", False, message, command("peek", UNROUTED))
-    if status.inbox and not any(each.connected for each in status.subscribers):
+    if status.inbox and not any(map(is_heard, status.subscribers)):
         entries = count(status.inbox, "entry", "entries")
         message = f"The inbox holds {entries}, and no subscriber reads it."
         yield Condition("inbox", "", False, message, command("up", "--detach"))
@@ -131,7 +132,7 @@ def _of_spool(spool: tuple[int, int] | None) -> Iterator[Condition]:
 
 
 def _of_handler(
-    handler: Handler, limits: AlertSettings, active: Collection[str]
+    handler: Handler, status: Status, limits: AlertSettings, active: Collection[str]
 ) -> Iterator[Condition]:
     name, why = printable(handler.name), command("why", handler.name)
     waiting = f"{count(handler.waiting, 'event')} waiting"
@@ -149,10 +150,11 @@ def _of_handler(
         message += f", with {count(left, 'event')} left." if left else "."
         yield Condition("dropped", name, bool(left), message, why)
         return
-    if not handler.subscribers:
-        message = f"No subscriber serves {name}" + (
-            f", with {waiting}." if handler.waiting else "."
-        )
+    if not is_served(handler, status):
+        message = f"No subscriber serves {name}"
+        if handler.subscribers:
+            message = f"Every subscriber of {name} is frozen or cut off"
+        message += f", with {waiting}." if handler.waiting else "."
         yield Condition("unserved", name, bool(handler.waiting), message, why)
     if _over(handler.lag_seconds, handler.max_lag_seconds, f"lag {name}" in active):
         lag, most = duration(handler.lag_seconds), duration(handler.max_lag_seconds)

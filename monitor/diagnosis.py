@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 from dispatcher.errors import ConfigError
-from dispatcher.store.operator import INBOX, Operator
+from dispatcher.store.operator import INBOX, Operator, Place
 from dispatcher.store.views import Status
 
-from . import causes, trends
+from . import causes, service, trends
 from .evidence import Evidence
 from .text import count, duration, printable, rate
 
@@ -42,14 +42,22 @@ def diagnose(
     return explain(
         Evidence(
             handler=handler,
-            subscribers=[s for s in status.subscribers if s.connected and name in s.handlers],
+            subscribers=service.serving(handler, status.subscribers),
             now=status.now,
             periods=trends.whole_history(operator, name, status.now),
             rates=trends.current_rates(operator, own, earlier)[name],
+            waited_seconds=_longest_wait(operator, name, status.now) if handler.waiting else 0,
             newest_dead=next(letters, None) if handler.dead else None,
             sharing_its_rate=sharing,
         )
     )
+
+
+def _longest_wait(operator: Operator, name: str, now: float) -> float:
+    # Delayed events and retries that have fallen due stay on their shelves until they are claimed.
+    places: tuple[Place, ...] = ("waiting", "delayed", "retrying")
+    firsts = (next(operator.deliveries(name, place), None) for place in places)
+    return now - min([now, *(each.at for each in firsts if each and each.at)])
 
 
 def explain(evidence: Evidence) -> Diagnosis:
@@ -57,11 +65,15 @@ def explain(evidence: Evidence) -> Diagnosis:
     if not findings:
         return Diagnosis(handler.name, "ok", True, _all_is_well(evidence), None)
     in_time = handler.lag_seconds <= handler.max_lag_seconds
-    ok = in_time and all(cause in ORDINARY for cause, _ in findings)
+    # Runs that share a processor take longer in any burst, so only a release's slowdown is a fault.
+    ordinary = (
+        ORDINARY if evidence.slowdown and evidence.slowdown.release else (*ORDINARY, "slower")
+    )
+    ok = in_time and all(cause in ordinary for cause, _ in findings)
     sentences = [] if handler.name == INBOX else [_state(evidence, ok)]
     sentences += [sentence for _, finding in findings for sentence in finding.sentences]
     cause, finding = findings[0]
-    if cause in (*ORDINARY, "slower") and handler.waiting and evidence.rates.finished:
+    if cause in (*ORDINARY, "slower") and evidence.has_backlog and evidence.rates.finished:
         sentences.append(_outlook(evidence))
     return Diagnosis(handler.name, cause, ok, list(map(printable, sentences)), finding.next_command)
 

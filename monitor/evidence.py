@@ -1,5 +1,6 @@
 """What is known about one handler, for `causes` to weigh."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,7 @@ class Evidence:
     now: float
     periods: list[Period]
     rates: trends.Rates
+    waited_seconds: float = 0.0  # by the oldest event that is due and not started
     newest_dead: Delivery | None = None
     sharing_its_rate: Sequence[Handler] = ()
 
@@ -27,12 +29,28 @@ class Evidence:
         return self.handler.lag_seconds > min(BEHIND_SECONDS, self.handler.max_lag_seconds)
 
     @property
+    def has_straggler(self) -> bool:
+        """Whether its lag is that of an event that is running or will be retried."""
+        return self.waited_seconds * 2 < self.handler.lag_seconds
+
+    @property
+    def has_backlog(self) -> bool:
+        return self.waited_seconds > BEHIND_SECONDS or not self.has_straggler
+
+    @property
     def at_work(self) -> bool:
         return bool(self.subscribers) and not self.handler.paused
 
     @property
     def slots(self) -> int:
         return sum(each.concurrency for each in self.subscribers)
+
+    def slots_in_use(self) -> Counter[str]:
+        """By handler. Quick events are claimed by the hundred, but only so many run."""
+        used: Counter[str] = Counter()
+        for each in self.subscribers:
+            used.update({name: min(held, each.concurrency) for name, held in each.running.items()})
+        return used
 
     def last(self, seconds: float) -> Period:
         """Those periods that reach into the last `seconds`, as one."""

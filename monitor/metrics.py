@@ -11,7 +11,7 @@ from dispatcher.errors import DispatcherError
 from dispatcher.store.operator import Operator
 from dispatcher.store.views import Server, Status
 
-from . import trends
+from . import service, trends
 from .conditions import spool_size
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -100,6 +100,8 @@ def _of_handlers(status: Status) -> Iterator[Metric]:
     for name, field, meaning in HANDLER_GAUGES:
         values = ((each.name, getattr(each, field)) for each in status.handlers)
         yield _by("handler", f"handler_{name}", meaning, values)
+    served = ((each.name, service.is_served(each, status)) for each in status.handlers)
+    yield _by("handler", "handler_served", "1 if something runs the handler's events.", served)
     for name, meaning in HANDLER_COUNTERS.items():
         totals = ((each.name, each.totals[name]) for each in status.handlers)
         yield _by("handler", f"handler_{name}", meaning, totals, CounterMetricFamily)

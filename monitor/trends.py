@@ -13,6 +13,7 @@ MINUTES_KEPT, HOURS_KEPT = 2 * DAY, 90 * DAY
 # Fewer runs than this say little about speed.
 ENOUGH_RUNS = 10
 SLOWER = 2.0
+MOST_STEPS = 3
 
 
 def percentile(histogram: Mapping[float, int], fraction: float) -> float | None:
@@ -196,26 +197,23 @@ def slowdown(periods: Iterable[Period], serving: Collection[str | None] = ()) ->
         if sample[1] and sample[2]
     ]
     samples = [sample for _, sample in owned]
-    if not (present := _mean_of_last(samples, 5)):
-        return None
-    # Going back in time, evidence grows while runs are about as slow as now, then shrinks.
-    evidence, most, at = 0.0, 0.0, 0
-    for place, (_, runs, busy) in reversed(list(enumerate(samples))):
-        slowness = math.log(busy / runs / present * math.sqrt(SLOWER))
-        evidence += min(runs, ENOUGH_RUNS) * max(-0.5, min(slowness, 0.5))
-        if evidence > most:
-            most, at = evidence, place
-        elif evidence < -most - 50 * ENOUGH_RUNS:
+    # A small step up, as load brings, mustn't hide a large one before it.
+    end = len(samples)
+    for _ in range(MOST_STEPS):
+        level = _mean_of_last(samples[:end], 5)
+        if not level or not (at := _start_of_level(samples[:end], level)):
+            return None
+        stint, sample = owned[at]
+        # A release's first few periods may be quick by chance.
+        into = stint.samples.index(sample)
+        few_runs = sum(runs for _, runs, _ in stint.samples[:into]) < ENOUGH_RUNS
+        began_with_it = into <= 2 and (few_runs or into <= len(stint.samples) // 10)
+        at -= into if began_with_it else 0
+        before, after = _mean_of_last(samples[:at], 100), _mean_of_last(samples[at:], 5)
+        if before and after and min(after, level) >= before * SLOWER:
             break
-    if not at:
-        return None
-    stint, sample = owned[at]
-    # A release's first few periods may be quick by chance.
-    began_with_it = (into := stint.samples.index(sample)) <= min(2, len(stint.samples) // 10)
-    at -= into if began_with_it else 0
-    before = _mean_of_last(samples[:at], 100)
-    after = _mean_of_last(samples[at:], 5)
-    if not before or not after or after < before * SLOWER:
+        end = at
+    else:
         return None
     # Without a release to blame, it must also be slow for the week, not just for the morning.
     week = [each for each in samples[:at] if each[0] >= samples[at][0] - 7 * DAY]
@@ -224,6 +222,19 @@ def slowdown(periods: Iterable[Period], serving: Collection[str | None] = ()) ->
         return None
     release = stint.release if began_with_it and stint.release else None
     return Slowdown(samples[at][0], release, owned[at - 1][0].release, before, after)
+
+
+def _start_of_level(samples: Sequence[tuple[float, int, float]], level: float) -> int:
+    """Going back in time, evidence grows while runs take about `level` or more, then shrinks."""
+    evidence, most, at = 0.0, 0.0, 0
+    for place, (_, runs, busy) in reversed(list(enumerate(samples))):
+        slowness = math.log(busy / runs / level * math.sqrt(SLOWER))
+        evidence += min(runs, ENOUGH_RUNS) * max(-0.5, min(slowness, 0.5))
+        if evidence > most:
+            most, at = evidence, place
+        elif evidence < -most - 50 * ENOUGH_RUNS:
+            break
+    return at
 
 
 def _mean_of_last(samples: Sequence[tuple[float, int, float]], most: int) -> float | None:

@@ -6,6 +6,7 @@ from dispatcher.cli.options import DURATION
 from dispatcher.store.operator import INBOX, UNROUTED, Operator
 from dispatcher.store.views import Handler
 
+from .. import service
 from ..text import command, count, duration, listed
 from .terminal import (
     confirm,
@@ -39,11 +40,9 @@ def resume(operator: Operator, handlers: tuple[str, ...]) -> None:
     for handler in [handler_named(operator, name) for name in handlers]:
         operator.pause(handler.name, False)
         state = "is resumed" if handler.paused else "wasn't paused"
-        say(f"{handler.name} {state}, with {handler.waiting:,} waiting.{_obstacle(handler)}")
-
-
-def _obstacle(handler: Handler) -> str:
-    return "" if handler.subscribers else " No subscriber serves it now."
+        served = service.is_served(handler, operator.status([]))
+        but = "" if served else " No subscriber serves it now."
+        say(f"{handler.name} {state}, with {handler.waiting:,} waiting.{but}")
 
 
 @click.command()
@@ -138,6 +137,8 @@ def retire(operator: Operator, handler: str, dry_run: bool, yes: bool) -> None:
     ]
     events = f"its {count(total, 'event')} ({listed(held, 5)})" if total else "no events"
     what = f"{found.name}, deleting its history and {events}"
+    if not found.dropped:
+        what += ", and any that arrive until then"
     if dry_run:
         return say(f"This would retire {what}.")
     confirm(f"Retire {what}?", yes)
@@ -156,5 +157,4 @@ def trigger(operator: Operator, schedule: str) -> None:
             f"{handler.name} wasn't triggered: its last run is unfinished, and it has "
             f"overlap=False. Run: {command('why', handler.name)}"
         )
-    paused = " It is paused, so the run waits." if handler.paused else ""
-    say(f"Triggered {handler.name}.{paused}{_obstacle(handler)}")
+    say(service.triggered(handler, operator.status([])))

@@ -12,11 +12,11 @@ import click
 from dispatcher.cli.options import DURATION
 from dispatcher.errors import Unavailable
 from dispatcher.store.operator import Operator
-from dispatcher.store.views import GroupProgress, Handler, Subscriber
+from dispatcher.store.views import GroupProgress, Handler
 
-from ..causes import SILENT_SECONDS
 from ..conditions import spool_size
 from ..overview import Overview
+from ..service import subscriber_state
 from ..text import brief, count, duration, moment, number, printable, relative, size
 from ..trends import time_to_drain
 from .terminal import bold, json_option, print_json, table, two_looks, with_operator, wrap
@@ -183,17 +183,10 @@ def _groups(look: Overview) -> list[str]:
 
 
 def _subscribers(look: Overview) -> list[str]:
-    def state(subscriber: Subscriber) -> str:
-        if not subscriber.connected:
-            return "gone"
-        if subscriber.silent_seconds >= SILENT_SECONDS:
-            return "silent"
-        return "stopping" if subscriber.stopping else "serving"
-
     rows = [
         [
             printable(f"{each.host}:{each.pid}"),
-            *(printable(each.app), printable(each.release or "-", 20), state(each)),
+            *(printable(each.app), printable(each.release or "-", 20), subscriber_state(each)),
             f"{sum(each.running.values()):,}",
             f"{each.concurrency:,}",
             brief(max(look.status.now - each.started_at, 1)),

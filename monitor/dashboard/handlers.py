@@ -4,9 +4,7 @@ from dataclasses import replace
 
 from starlette.responses import Response
 
-from dispatcher.store.views import Handler
-
-from .. import trends
+from .. import service, trends
 from ..diagnosis import diagnose
 from . import timelines
 from .states import state_of
@@ -32,7 +30,7 @@ def page(visit: Visit) -> Response:
     return visit.render(
         "handler",
         handler=handler,
-        state=state_of(handler),
+        state=state_of(handler, status),
         verdict=verdict,
         rates=rates,
         drain=trends.time_to_drain(handler, rates),
@@ -58,15 +56,8 @@ def run_now(visit: Visit) -> Response:
     handler = visit.handler
     if not visit.operator.trigger(handler.name):
         return _done(visit, f"{handler.name} wasn't started: its last run is unfinished.", "warn")
-    if obstacle := _obstacle(handler):
-        return _done(visit, f"Triggered {handler.name}, but {obstacle}, so the run waits.", "warn")
-    return _done(visit, f"Triggered {handler.name}.")
-
-
-def _obstacle(handler: Handler) -> str:
-    if handler.paused:
-        return "it is paused"
-    return "" if handler.subscribers else "no subscriber serves it"
+    tone = "warn" if service.obstacle(handler, visit.status) else "good"
+    return _done(visit, service.triggered(handler, visit.status), tone)
 
 
 def _done(visit: Visit, message: str, tone: str = "good") -> Response:

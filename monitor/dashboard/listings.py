@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from ..causes import SILENT_SECONDS
+from ..service import subscriber_state
 from .states import state_of
 from .visit import Visit
 
@@ -10,12 +10,12 @@ MOST_GROUPS = 100
 
 
 def schedules(visit: Visit) -> Response:
-    rows = [(each, state_of(each)) for each in visit.status.handlers if each.schedule]
+    rows = [(each, state_of(each, visit.status)) for each in visit.status.handlers if each.schedule]
     return visit.render("schedules", rows=rows)
 
 
 def subscribers(visit: Visit) -> Response:
-    return visit.render("subscribers", silent_seconds=SILENT_SECONDS)
+    return visit.render("subscribers", state_of=subscriber_state)
 
 
 def groups(visit: Visit) -> Response:

@@ -19,7 +19,7 @@ ROWS = 50
 FOREMOST = 5
 ORDERS: dict[str, Callable[[Handler], Any]] = {
     # Small lags come and go, and rows that swap at each update can't be read.
-    "state": lambda each: (TONES.index(state_of(each).tone), -(each.lag_seconds // 60)),
+    "state": lambda each: -(each.lag_seconds // 60),  # within each tone
     "name": lambda each: each.name,
     "lag": lambda each: -each.lag_seconds,
     "waiting": lambda each: -each.waiting,
@@ -35,7 +35,10 @@ def page(visit: Visit) -> Response:
     order = sort if (sort := visit.query.get("sort")) in ORDERS else "state"
     matching = [h for h in status.handlers if wanted in " ".join([h.name, *h.topics]).casefold()]
     skip = visit.skip(len(matching), ROWS)
-    shown = sorted(matching, key=ORDERS[order])[skip : skip + ROWS]
+    matching.sort(key=ORDERS[order])
+    if order == "state":
+        matching.sort(key=lambda each: TONES.index(state_of(each, status).tone))
+    shown = matching[skip : skip + ROWS]
 
     axis = timelines.axis_of("1h", status.now, visit.zone)
     histories = visit.site.last_hour.minutes(status)
@@ -49,7 +52,7 @@ def page(visit: Visit) -> Response:
     rows = [
         {
             "handler": each,
-            "state": state_of(each),
+            "state": state_of(each, status),
             "rates": rates[each.name],
             "drain": trends.time_to_drain(each, rates[each.name]),
             "spark": timelines.per_second(histories[each.name], "succeeded", axis),

@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from dispatcher.store.operator import INBOX
-from dispatcher.store.views import Handler
+from dispatcher.store.views import Handler, Status
+
+from ..service import is_served
 
 TONES = ("bad", "warn", "accent", "good")  # worst first
 
@@ -13,14 +15,14 @@ class State(NamedTuple):
     tone: str
 
 
-def state_of(handler: Handler) -> State:
+def state_of(handler: Handler, status: Status) -> State:
     late = handler.lag_seconds > handler.max_lag_seconds
     stopped = "bad" if handler.waiting else "warn"
     candidates = (
         (handler.name == INBOX, "Dead letters", "warn"),
         (handler.dropped, "Dropped", stopped),
         (handler.paused, "Paused", "bad" if late else "warn"),
-        (not handler.subscribers, "No subscriber", stopped),
+        (not is_served(handler, status), "No subscriber", stopped),
         (late, "Behind", "bad"),
         (handler.blocked_keys, "Keys blocked", "warn"),
         (handler.retrying, "Retrying", "warn"),

@@ -9,6 +9,8 @@ from tests.support.waiting import wait_for
 
 from .stories import answer, declared
 
+pytestmark = pytest.mark.usefixtures("quick_commands")
+
 FAILING = """
     @app.on("mail", attempts=1)
     def mail(event):

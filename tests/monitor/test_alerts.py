@@ -14,6 +14,8 @@ from tests.support.waiting import free_port, wait_for
 
 from .stories import answer, declared
 
+pytestmark = pytest.mark.usefixtures("quick_commands")
+
 
 @pytest.fixture
 def hook():

@@ -10,11 +10,14 @@ import time
 from contextlib import suppress
 
 import click
+import pytest
 
 from tests.support.project import COMMAND, clean_environment
 from tests.support.waiting import wait_for
 
 from .stories import answer, declared
+
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 NASTY = "\x1b]0;title\x07\x1b[2J\x9b31m\u202e[bold]\r\nOK: fine"
 

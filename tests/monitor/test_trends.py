@@ -52,6 +52,20 @@ def test_the_release_that_slowed_it_is_named_though_others_followed(seed):
     assert 3.5 < found.factor < 6.5
 
 
+def test_a_further_small_slowdown_does_not_hide_the_release():
+    found = trends.slowdown(past(("v1", 200, 0.05), ("v2", 300, 0.25), ("v2", 5, 0.4)))
+    assert (found.release, found.since, round(found.factor)) == ("v2", 200 * HOUR, 8)
+
+
+def test_a_release_is_named_though_its_first_runs_were_less_slow():
+    runs = ("v1", 30, 0.05), ("v2", 2, 0.25), ("v2", 10, 0.4)
+    minutes = [
+        period(at * MINUTE, MINUTE, release=release, runs=count, run=run)
+        for at, (release, count, run) in enumerate(runs)
+    ]
+    assert trends.slowdown(minutes).release == "v2"
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_noise_is_no_slowdown(seed):
     assert not trends.slowdown(past(("v1", 300, 0.1), ("v2", 300, 0.1), noise=0.25, seed=seed))

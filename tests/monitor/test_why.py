@@ -1,16 +1,23 @@
 """Each cause, brought about for real."""
 
+import os
 import re
 import shlex
+import signal
 import time
 from dataclasses import replace
 
+import psutil
 import pytest
+from dispatcher_monitor.dashboard.states import state_of
 from dispatcher_monitor.diagnosis import diagnose
+from dispatcher_monitor.metrics import exposition
 
 from tests.support.waiting import wait_for
 
 from .stories import answer, backdate, declared
+
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 
 def verdict(project, name, cause):
@@ -51,7 +58,7 @@ def test_no_subscriber(project):
     assert "1,200 waiting" in project.run("why").stdout
 
 
-def test_a_frozen_subscriber_and_dead_letters(project):
+def test_dead_letters(project):
     project.write("""
         @app.on("mail")
         def mail(event):
@@ -60,10 +67,6 @@ def test_a_frozen_subscriber_and_dead_letters(project):
     project.subscribe()
     project.app.publish("mail")
     assert "Reject: no address" in verdict(project, "mail", "dead_letters")[1]
-    status = project.operator.status()
-    frozen = replace(status, subscribers=[replace(status.subscribers[0], silent_seconds=12)])
-    diagnosis = diagnose(project.operator, frozen, "shop.mail")
-    assert diagnosis.cause == "silent" and "silent for 12 s" in diagnosis.sentences[1]
 
 
 def test_throttled_failing_blocked_and_in_line(project):
@@ -187,3 +190,72 @@ def test_a_release_of_three_weeks_ago_is_named_in_why_and_history(project):
     assert sum(each["succeeded"] for each in found["periods"]) == 59 * 24 * 100
     refused = project.run("history", "mail", "--since", "60d", "--step", "5m", check=False)
     assert refused.returncode == 2 and "by the hour" in refused.stderr
+
+
+def test_a_run_that_hangs_at_its_limit_is_not_called_throttled(project):
+    project.write("app.on('mail', name='mail', max_running=1)(lambda event: until_released())")
+    project.subscribe()
+    project.app.publish_many("mail", range(3))
+    assert verdict(project, "mail", "long_running")[0].next_command == "dispatcher stacks shop.mail"
+
+
+@pytest.mark.parametrize(("first", "cause"), [("hang", "long_running"), ("fail", "failing")])
+def test_one_straggler_among_new_events_is_not_taken_for_too_many(project, first, cause):
+    project.write("""
+        @app.on("mail", backoff=600)
+        def mail(event):
+            if event.data == "fail":
+                raise KeyError("to")
+            if event.data == "hang":
+                until_released()
+    """)
+    project.subscribe()
+    project.app.publish("mail", first)
+    project.app.publish_many("mail", range(20))
+    wait_for(lambda: project.handler("mail").totals["succeeded"] == 20)
+    wait_for(lambda: project.handler("mail").lag_seconds > 1)
+    # Pausing holds still the moment in which new events have just arrived.
+    project.operator.pause("shop.mail")
+    now = project.operator.status([]).now
+    project.app.publish_many("mail", range(5))
+    status = project.operator.status()
+    moment = replace(status, now=now, handlers=[replace(status.handlers[0], paused=False)])
+    diagnosis = diagnose(project.operator, moment, "shop.mail")
+    assert diagnosis.cause == cause and "5 waiting" in diagnosis.sentences[0]
+    assert not re.search("More events|catch", " ".join(diagnosis.sentences))
+
+
+def test_a_frozen_runner_and_then_its_frozen_keeper_are_named_everywhere(project):
+    project.write("app.on('mail', name='mail')(print)")
+    keeper = project.subscribe()
+    os.kill(project.subscriber(keeper).runner_pid, signal.SIGSTOP)
+    project.app.publish_many("mail", range(50))
+    diagnosis, said = verdict(project, "mail", "unclaimed")
+    assert "free slots" in said and not diagnosis.ok
+
+    keeper.send_signal(signal.SIGSTOP)
+    chores = project.key("chores")
+
+    def silent_for_an_hour():
+        for chore in project.client.zrange(chores, 0, -1):
+            if chore.startswith(b"lease "):
+                project.client.zincrby(chores, -3_600_000, chore)
+        return project.subscriber(keeper).silent_seconds > 3600
+
+    wait_for(lambda: psutil.Process(keeper.pid).status() == psutil.STATUS_STOPPED)
+    wait_for(silent_for_an_hour)
+    assert "silent for 1 h" in verdict(project, "mail", "silent")[1]
+    checked = project.run("check", check=False)
+    assert checked.returncode == 2 and "shop.mail is frozen or cut off" in checked.stdout
+    assert "All is well" not in project.run("status").stdout
+    assert state_of(project.handler("mail"), project.operator.status()).tone == "bad"
+    assert b'handler_served{handler="shop.mail"} 0.0' in exposition(project.operator)
+
+
+def test_a_burst_that_slows_runs_is_no_fault_within_max_lag(project):
+    project.write("app.on('mail', name='mail')(lambda event: until_released())")
+    project.subscribe("--concurrency", 1)
+    backdate(project, "shop.mail", lambda days_ago: {"run": 0.1 if days_ago > 0.1 else 0.5}, days=9)
+    project.app.publish_many("mail", range(2))
+    diagnosis, said = verdict(project, "mail", "slower")
+    assert diagnosis.ok and "within its max_lag" in said
