@@ -29,7 +29,8 @@ def find(evidence: Evidence) -> list[tuple[str, Finding]]:
     if handler.name == INBOX or handler.dropped:
         return _applying(evidence, dropped, dead_letters)
     stopped = _applying(evidence, paused, no_subscriber, silent)
-    errors = _applying(evidence, blocked_keys, failing) or _applying(evidence, dead_letters)
+    errors = _applying(evidence, blocked_keys, failing)
+    errors = errors or _applying(evidence, postponed, dead_letters)
     if stopped or not evidence.behind or not evidence.at_work:
         return stopped + errors
     recent = evidence.last(5 * MINUTE)
@@ -130,7 +131,9 @@ def failing(evidence: Evidence) -> Finding | None:
         and recent.failed * 4 > recent.succeeded
         and handler.waiting + handler.dead
     )
-    if not last or not (handler.retrying or often):
+    # An error from before its oldest event was due isn't why that event waits.
+    to_retry = last and handler.retrying and last.at >= evidence.now - handler.lag_seconds - 1
+    if not last or not (to_retry or often):
         return None
     attempts = count(recent.failed + recent.succeeded, "attempt")
     sentences = [
@@ -144,6 +147,14 @@ def failing(evidence: Evidence) -> Finding | None:
     if handler.retrying or not handler.dead:
         return Finding(sentences, command("peek", handler.name, "--in", "retrying"))
     return Finding(sentences, command("dead", "list", handler.name))
+
+
+def postponed(evidence: Evidence) -> Finding | None:
+    handler = evidence.handler
+    if not handler.retrying:
+        return None
+    sentence = f"It has put off {count(handler.retrying, 'event')} with Retry(count=False)."
+    return Finding([sentence], command("peek", handler.name, "--in", "retrying"))
 
 
 def dead_letters(evidence: Evidence) -> Finding | None:

@@ -12,7 +12,8 @@ from .evidence import Evidence
 from .text import count, duration, printable, rate
 
 # Waiting for these reasons is ordinary work, as long as the lag is within `max_lag`.
-ORDINARY = ("throttled", "crowded", "ordered", "long_running", "more_arrivals", "capacity")
+BUSY = ("throttled", "crowded", "ordered", "long_running", "more_arrivals", "capacity")
+ORDINARY = (*BUSY, "postponed")
 MOST_FINDINGS = 3
 
 
@@ -73,7 +74,9 @@ def explain(evidence: Evidence) -> Diagnosis:
     sentences = [] if handler.name == INBOX else [_state(evidence, ok)]
     sentences += [sentence for _, finding in findings for sentence in finding.sentences]
     cause, finding = findings[0]
-    if cause in (*ORDINARY, "slower") and evidence.has_backlog and evidence.rates.finished:
+    # One or two events give no rate to forecast with.
+    has_a_pace = round(evidence.rates.finished * evidence.rates.seconds) >= 3
+    if cause in (*BUSY, "slower") and evidence.has_backlog and has_a_pace:
         sentences.append(_outlook(evidence))
     return Diagnosis(handler.name, cause, ok, list(map(printable, sentences)), finding.next_command)
 

@@ -61,7 +61,7 @@ TRAFFIC = {
     "send_newsletter": (5, 0.06),
     "resize_photo": (0.6, 1.2),
 }
-MINUTES, RELEASED_MINUTES_AGO = 24 * 60, 270
+MINUTES, RELEASED_MINUTES_AGO = 8 * 60, 270
 
 
 def seed(project):

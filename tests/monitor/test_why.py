@@ -259,3 +259,24 @@ def test_a_burst_that_slows_runs_is_no_fault_within_max_lag(project):
     project.app.publish_many("mail", range(2))
     diagnosis, said = verdict(project, "mail", "slower")
     assert diagnosis.ok and "within its max_lag" in said
+
+
+def test_an_event_that_was_put_off_beyond_max_lag_is_explained(project):
+    project.write("""
+        @app.on("mail", max_lag=0.1)
+        def mail(event):
+            raise Retry(after=600, count=False)
+    """)
+    project.subscribe()
+    project.app.publish("mail")
+    wait_for(lambda: project.handler("mail").lag_seconds > 0.1)
+    diagnosis, said = verdict(project, "mail", "postponed")
+    assert "put off 1 event" in said and not diagnosis.ok
+
+
+def test_one_run_at_a_slow_rate_gives_no_forecast(project):
+    project.write("app.on('mail', name='mail', rate='1/h')(print)")
+    project.subscribe()
+    project.app.publish_many("mail", range(3))
+    wait_for(lambda: project.handler("mail").totals["succeeded"])
+    assert "It finishes" not in verdict(project, "mail", "throttled")[1]
