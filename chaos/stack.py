@@ -50,6 +50,7 @@ class Member:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                start_new_session=True,  # or a shell's job control could wake a frozen one
             )
 
     @property

@@ -1,3 +1,5 @@
 import pytest
 
-pytest.register_assert_rewrite(__name__)
+pytest.register_assert_rewrite(
+    *(f"{__name__}.{name}" for name in ("contents", "driver", "machine", "model"))
+)
