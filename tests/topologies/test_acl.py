@@ -16,7 +16,7 @@ RULES, CLUSTER_RULES, SENTINEL_RULES = (
 )
 COMMANDS = {rule[1:] for rule in RULES if rule.startswith("+")}
 # What Python sends itself.
-OUTSIDE_SCRIPTS = {"eval", "evalsha", "info", "ping", "wait", "blmove"}
+OUTSIDE_SCRIPTS = {"eval", "evalsha", "info", "ping", "wait", "lindex"}
 OUTSIDE_SCRIPTS |= {"subscribe", "ssubscribe", "psubscribe", "punsubscribe"}
 
 

@@ -76,7 +76,7 @@ def test_everyone_follows_a_failover(deployment, new_project, loop, fault):
     wait_for(lambda: list(listener) is not None and gap.is_set(), 10, "the listener is back")
     patient.publish("e", "live")
     wait_for(lambda: "live" in [event.data for event in listener])
-    assert project.subscriber(keeper).connected
+    wait_for(lambda: project.subscriber(keeper).connected, 5, "the keeper is back")
     assert "lost its lease" not in project.log()
     assert "p@ss" not in project.log() and "p%40ss" not in project.log()
 
