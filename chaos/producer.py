@@ -34,6 +34,7 @@ def is_single(step: Step) -> bool:
 def publish(app: Dispatcher, step: Step) -> None:
     first = step.numbers[0]
     options: dict[str, Any] = {"delay": DELAY_SECONDS} if step.topic == "delayed" else {}
+    call: Callable[..., object]
     if is_single(step):
         key = key_of(step.producer, first) if step.topic == "ordered" else None
         call = partial(app.publish, step.topic, first, key=key)

@@ -9,8 +9,8 @@ MAX_RUNNING, PER_SECOND, DELAY_SECONDS, TIMEOUT_SECONDS, KEYS = 3, 30, 0.5, 1.0,
 
 # Each topic has one handler, of the same name.
 TROUBLE = ("crash", "poison", "overrun", "stubborn")
-TOPICS = ("plain", "awaiting", "batched", "grouped", "ordered", "limited", "paced", "delayed")
-TOPICS += ("receipt", "summary", *TROUBLE)
+STEADY = ("plain", "awaiting", "batched", "grouped", "ordered", "limited", "paced", "delayed")
+TOPICS = (*STEADY, "receipt", "summary", *TROUBLE)
 
 # A round's calls: a topic, and how many events. More than one is a `publish_many`.
 ROUND = [("plain", 260), ("awaiting", 100), ("batched", 70), ("grouped", 30), ("limited", 6)]

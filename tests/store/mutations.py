@@ -53,11 +53,7 @@ MUTATIONS = {
         "elseif handler.intake then",
         "elseif false then",
     ),
-    "a purged suspect keeps its slot": (
-        "purge.lua",
-        "if call('EXISTS', K.ready .. name) == 1 then ring(name, now) end",
-        "",
-    ),
+    "a purged suspect keeps its slot": ("purge.lua", "ring(name, now)", ""),
     "a rate allows one too many": ("shared/claim.lua", "rate.interval) + 1", "rate.interval) + 2"),
     "callers' ids are never forgotten": ("sweep.lua", "forget_oldest(K.seen, now)", ""),
 }
