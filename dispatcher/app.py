@@ -331,11 +331,11 @@ class Dispatcher:
         """Handles events in this process, until none is due or the time is up."""
         from .subscriber.drain import drain_in_process
 
-        return drain_in_process(self, max_time, wait, grace)
+        return drain_in_process(self, max_time, wait, grace).run()
 
     async def adrain(
         self, max_time: Duration = 55, *, wait: bool = False, grace: Duration | None = None
     ) -> "Drained":
-        import asyncio
+        from .subscriber.drain import drain_in_process
 
-        return await asyncio.to_thread(self.drain, max_time, wait=wait, grace=grace)
+        return await drain_in_process(self, max_time, wait, grace).arun()

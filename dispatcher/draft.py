@@ -1,6 +1,7 @@
 """An event that has been checked and encoded, but not yet published. Every door makes these."""
 
 import math
+import time
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple, TypedDict
@@ -114,9 +115,8 @@ def _timing(given: Mapping[str, Any]) -> dict[str, Any]:
         stored["longest_wait"] = stored["debounce"] * DEBOUNCES_IN_LONGEST_WAIT
         if longest is not None:
             stored["longest_wait"] = _milliseconds(longest, "debounce's longest wait")
-    for start, end in (("delay", "expires_in"), ("debounce", "expires_in"), ("at", "expires_at")):
-        if stored.get(end, math.inf) <= stored.get(start, 0):
-            raise InvalidEvent(f"With this {end}, the event would expire before it is due.")
+    if given.keys() & {"expires_in", "expires_at"}:
+        _check_expiry(stored)
     if stored.get("delay"):
         stored["delay"] += 1  # Redis's clock is read rounded down, and "not before" is a promise
     if "unique" in given:
@@ -126,8 +126,16 @@ def _timing(given: Mapping[str, Any]) -> dict[str, Any]:
     return stored
 
 
+def _check_expiry(stored: Mapping[str, int]) -> None:
+    now = time.time() * 1000
+    wait = stored["at"] - now if "at" in stored else stored.get("delay", stored.get("debounce", 0))
+    life = stored["expires_at"] - now if "expires_at" in stored else stored["expires_in"]
+    if life <= wait and (wait > 0 or "expires_in" in stored):
+        raise InvalidEvent("With this expiry, the event would expire before it is due.")
+
+
 def _milliseconds(duration: object, what: str) -> int:
-    return math.ceil(seconds(duration, what, InvalidEvent) * 1000)
+    return math.ceil(seconds(duration, what, InvalidEvent, past=what == "delay") * 1000)
 
 
 def _moment(moment: object, what: str) -> int:

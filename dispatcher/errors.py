@@ -42,10 +42,13 @@ class RequestTimeout(RequestFailed, TimeoutError):
 class Retry(Exception):
     """Raise in a handler to choose the wait, and with `count=False` to spare the attempt."""
 
+    after: float | None = None
+    count = True
+
     def __init__(self, after: float | timedelta | None = None, *, count: bool = True) -> None:
         from .units import seconds
 
-        self.after = None if after is None else seconds(after, "Retry: after")
+        self.after = None if after is None else seconds(after, "Retry: after", past=True)
         self.count = count
         super().__init__("the handler asked to be run again")
 

@@ -17,7 +17,7 @@ else:
 
     Data = TypeVar("Data")
 
-MOST_EMITS = 10_000
+MOST_EMITS, MOST_EMITTED_BYTES = 10_000, 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,23 @@ class Context:
 class Event(Generic[Data]):
     """`Event[Model]` in a handler's annotation makes `data` a `Model`."""
 
-    __slots__ = ("_context", "_due", "_headers", "_key", "_state", "data", "emitted", "id", "topic")
+    __slots__ = (
+        "_context",
+        "_due",
+        "_emitted_bytes",
+        "_headers",
+        "_key",
+        "_state",
+        "data",
+        "emitted",
+        "id",
+        "topic",
+    )
 
     id: str
     topic: str
     data: Data
+    _emitted_bytes: int
     emitted: list[Draft] | None  # None once it is too late to emit
 
     def __init__(self, fields: list[Any], context: Context) -> None:
@@ -81,11 +93,13 @@ class Event(Generic[Data]):
             raise DispatcherError(
                 "emit works only while the event's handler runs. Use app.publish."
             )
-        if len(self.emitted) >= MOST_EMITS:
-            raise InvalidEvent(
-                f"One delivery can emit {MOST_EMITS:,} events. Use app.publish_many."
-            )
         emitted = draft_for_later(topic, data, options, self._context.max_event_size)
+        size = len(emitted.after_id) + (self._emitted_bytes if self.emitted else 0)
+        if len(self.emitted) >= MOST_EMITS or (self.emitted and size > MOST_EMITTED_BYTES):
+            raise InvalidEvent(
+                f"One delivery can emit {MOST_EMITS:,} events, or 16 MiB. Use app.publish_many."
+            )
+        self._emitted_bytes = size
         event_id = emitted.id or random_id()
         self.emitted.append(emitted._replace(id=event_id))
         return event_id

@@ -1,6 +1,6 @@
 """Publishing many events in constant memory, in chunks that are safe to repeat."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -37,7 +37,8 @@ class GroupWriter:
         summary: str | None,
         options: Mapping[str, Any],
     ) -> None:
-        if isinstance(items, str | bytes | Mapping):
+        iterable = isinstance(items, Iterable | AsyncIterable) or hasattr(items, "__getitem__")
+        if not iterable or isinstance(items, str | bytes | Mapping):
             raise InvalidEvent(
                 f"publish_many takes an iterable of data, not a {type(items).__name__}."
             )

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
@@ -122,11 +123,20 @@ def rate_declaration(rate: Rate, own_name: str) -> dict[str, Any]:
     return {"name": f"{name} {interval:g}", "text": rate.text, "interval": interval}
 
 
+def signature(function: Callable[..., Any], **options: Any) -> inspect.Signature:
+    """Leaves annotations unevaluated: they may name what only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        options["annotation_format"] = Format.STRING
+    return inspect.signature(function, **options)
+
+
 def _check_function(function: Callable[..., Any]) -> None:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError("a generator's body would never run. Use event.emit in place of yield.")
     try:
-        inspect.signature(function, follow_wrapped=False).bind(None)
+        signature(function, follow_wrapped=False).bind(None)
     except TypeError:
         raise ConfigError("a handler takes one argument, the event.") from None
 
@@ -152,7 +162,10 @@ def _read_options(app: str, name: str, options: Mapping[str, Any]) -> dict[str, 
         declared[option] = round(seconds(given[option], option) * 1000)
     if not declared["timeout"]:
         raise ConfigError("timeout must be longer than zero.")
-    declared |= {option: True for option in ("ordered", "skip_dead") if given.get(option)}
+    for option in ("ordered", "skip_dead"):
+        if given.get(option) not in (True, False, None):
+            raise ConfigError(f"{option}={given[option]!r} must be True or False.")
+        declared |= {option: True} if given.get(option) else {}
     if "skip_dead" in declared and "ordered" not in declared:
         raise ConfigError("skip_dead needs ordered=True; without order, nothing is blocked.")
     if (rate := given.get("rate")) is not None:

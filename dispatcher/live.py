@@ -10,6 +10,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import orjson
@@ -17,6 +18,8 @@ import orjson
 from .draft import label
 from .errors import Unavailable
 from .event import Context, Event
+from .store.async_link import await_future
+from .store.background import in_thread
 from .store.endpoint import Endpoint
 from .store.subscription import Subscription
 from .topics import check_pattern, matches
@@ -240,7 +243,9 @@ class AsyncListener(_Listening):
 
     async def __aenter__(self) -> Self:
         if not (self._mailbox.subscribed.is_set() or self._mailbox.closed):
-            await asyncio.to_thread(self._switchboard.await_subscription, self._mailbox)
+            subscribing = in_thread(partial(self._switchboard.await_subscription, self._mailbox))
+            await await_future(subscribing)
+            subscribing.result()
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -72,11 +72,12 @@ def next_tick(schedule: Schedule, after: float) -> float:
     return next((tick for tick in ticks if tick > after), after + 366 * 86400)
 
 
-def should_fire(schedule: Schedule, due_at: float, now: float) -> bool:
-    """Missed ticks coalesce into one run, or with missed="skip" into none."""
+def tick_to_run(schedule: Schedule, due_at: float, now: float) -> float | None:
+    """Missed ticks coalesce into the first of them, or with missed="skip" into none."""
     if schedule["missed"] == "once" or now - due_at <= LATEST_ON_TIME_SECONDS:
-        return True
-    return next_tick(schedule, now - LATEST_ON_TIME_SECONDS) <= now
+        return due_at
+    recent = next_tick(schedule, now - LATEST_ON_TIME_SECONDS)
+    return recent if recent <= now else None
 
 
 def topic_of(handler: str) -> str:

@@ -14,11 +14,15 @@ LONGEST_SECONDS = 100 * 365 * 86400
 _NUMBER = r"\s*([0-9]+(?:\.[0-9]+)?)\s*"
 
 
-def seconds(value: object, what: str, error: type[DispatcherError] = ConfigError) -> float:
-    """A duration given in code: a number of seconds or a timedelta."""
+def seconds(
+    value: object, what: str, error: type[DispatcherError] = ConfigError, *, past: bool = False
+) -> float:
+    """A duration given in code. With `past`, a negative one is a wait that is already over."""
     number = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(number, bool) or not isinstance(number, int | float):
         raise error(f"{what}={value!r} isn't a duration. Use seconds or a timedelta.")
+    if past and number < 0:
+        return 0.0
     if not 0 <= number <= LONGEST_SECONDS:
         raise error(f"{what}={value!r} is out of range. Use between 0 seconds and 100 years.")
     return float(number)

@@ -28,6 +28,7 @@ DECLARATIONS = [
     (lambda app: app.on("e", timeout=0)(handle), "longer than zero"),
     (lambda app: app.on("e", rate="14/sec")(handle), 'such as "14/s"'),
     (lambda app: app.on("e", rate=14)(handle), 'such as "14/s"'),
+    (lambda app: app.on("e", ordered="false")(handle), "True or False"),
     (lambda app: app.on("e", skip_dead=True)(handle), "needs ordered=True"),
     (lambda app: app.on("e", batch_size=5000)(handle), "1 to 1000"),
     (lambda app: app.on("e", previous_names=["handle"])(handle), "own name"),
@@ -52,7 +53,7 @@ DECLARATIONS = [
     (lambda app: app.middleware(handle), "yields where the handler runs"),
     (lambda app: Dispatcher("shop", namspace="x"), "Did you mean namespace?"),
     (lambda app: Dispatcher("my shop"), "can't name this app"),
-    (lambda app: Retry(after=-1), "out of range"),
+    (lambda app: Retry(after="soon"), "isn't a duration"),
     (lambda app: app.publish("e"), "DISPATCHER_URL"),
 ]
 
@@ -73,7 +74,8 @@ def test_a_wrong_declaration(mistake, advice):
         ("x" * 201, {}, "up to 200"),
         (None, {}, "A topic is text"),
         ("e", {"dealy": 5}, "Did you mean delay?"),
-        ("e", {"delay": -1}, "out of range"),
+        ("e", {"expires_in": -1}, "out of range"),
+        ("e", {"at": datetime(2100, 1, 1, tzinfo=UTC), "expires_in": 60}, "before it is due"),
         ("e", {"delay": float("nan")}, "out of range"),
         ("e", {"at": datetime(2030, 1, 1)}, "with a time zone"),
         ("e", {"at": datetime.max.replace(tzinfo=UTC)}, "too far ahead"),

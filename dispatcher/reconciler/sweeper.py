@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
 
-from ..schedule import next_tick, should_fire
+from ..schedule import next_tick, tick_to_run
 from ..store.claims import Verdict
 from ..store.upkeep import Upkeep, firing
 
@@ -86,8 +86,8 @@ class Sweeper:
 
     def _fire(self, schedule: Mapping[str, Any], now: float) -> None:
         due_at, data = schedule["at"] / 1000, None
-        if schedule["armed"] and should_fire(schedule, due_at, now):
-            data = {"scheduled_at": datetime.fromtimestamp(due_at, UTC)}
+        if schedule["armed"] and (tick := tick_to_run(schedule, due_at, now)):
+            data = {"scheduled_at": datetime.fromtimestamp(tick, UTC)}
         following = next_tick(schedule, now if schedule["armed"] else due_at)
         call = firing(schedule["name"], data, at=schedule["at"], next=round(following * 1000))
         self._upkeep.link.call(call)

@@ -3,7 +3,8 @@
 import asyncio
 import os
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -14,11 +15,29 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import NoScriptError
 
 from ..errors import DispatcherError
+from .background import in_thread
 from .endpoint import FAILURES, Argument, Call, Endpoint
-from .link import MOST_IDLE_CONNECTIONS, Operation, Patience, T
+from .link import Operation, Patience, T
 
 MOST_EVENTS_PER_CALL = 100
 MOST_BYTES_PER_CALL = 2**20
+MOST_OTHER_CALLS_AT_ONCE = 8
+
+
+async def await_future(future: Future[Any], seconds: float | None = None) -> bool:
+    """Returns whether it is done, and never cancels it."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+    def notify(_: object) -> None:
+        with suppress(RuntimeError):  # its loop has closed
+            loop.call_soon_threadsafe(done.set)
+
+    if not future.done():
+        future.add_done_callback(notify)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await done.wait()
+    return future.done()
 
 
 class AsyncLink(Patience):
@@ -35,12 +54,13 @@ class AsyncLink(Patience):
             step = next(operation)
             while True:
                 try:
+                    result: Any
                     if not isinstance(step, Call):
-                        result = await asyncio.to_thread(step)
+                        result = await await_future(*step)
                     elif step.script == "publish":
                         result = await link.publish(step)  # type: ignore[func-returns-value]
                     else:
-                        result = await link.call(step, monotonic() + self.deadline)
+                        result = await link.call_in_turn(step)
                 except DispatcherError as error:
                     step = operation.throw(error)
                 else:
@@ -65,6 +85,8 @@ class _LoopLink:
         self._endpoint = patience.endpoint
         self._loop = asyncio.get_running_loop()
         self._idle: list[AbstractConnection] = []
+        self._turns = asyncio.Semaphore(MOST_OTHER_CALLS_AT_ONCE)
+        self._primary: Future[Callable[[], AbstractConnection]] | None = None
         self._publishing = False
         self._queued: deque[tuple[Call, float, asyncio.Future[None]]] = deque()
         self._flusher: asyncio.Task[None] | None = None
@@ -131,6 +153,11 @@ class _LoopLink:
             else:
                 sent.set_result(None)
 
+    async def call_in_turn(self, call: Call) -> Any:
+        ends_at = monotonic() + self._patience.deadline
+        async with self._turns:
+            return await self.call(call, ends_at)
+
     async def call(self, call: Call, ends_at: float) -> Any:
         errors: tuple[Exception, ...] = ()
         while True:
@@ -139,21 +166,18 @@ class _LoopLink:
                 async with asyncio.timeout(wait):
                     return await self._try(call, wait)
             except FAILURES as error:
-                errors += (error,)
+                errors, self._primary = (*errors, error), None
                 await self._close_idle()
                 await asyncio.sleep(self._patience.pause_after(errors, ends_at))
 
     async def _try(self, call: Call, wait: float) -> Any:
-        connection = self._idle.pop() if self._idle else await asyncio.to_thread(self._describe)
+        connection = self._idle.pop() if self._idle else await self._new_connection()
         try:
             reply = await self._exchange(connection, call, False, wait)
         except BaseException:
             await connection.disconnect(nowait=True)
             raise
-        if len(self._idle) < MOST_IDLE_CONNECTIONS:
-            self._idle.append(connection)
-        else:
-            await connection.disconnect(nowait=True)
+        self._idle.append(connection)
         return reply
 
     async def _exchange(
@@ -172,17 +196,27 @@ class _LoopLink:
             self._endpoint.confirm_copies(await connection.read_response())
         return reply
 
-    def _describe(self) -> AbstractConnection:
-        """An unopened connection to the primary, which the blocking code finds and vets."""
+    async def _new_connection(self) -> AbstractConnection:
+        if not self._primary or (self._primary.done() and self._primary.exception()):
+            self._primary = in_thread(self._find_primary)
+        await await_future(primary := self._primary)
+        return primary.result()()
+
+    def _find_primary(self) -> Callable[[], AbstractConnection]:
+        """The blocking code finds and vets it. Returns a maker of unopened connections to it."""
         endpoint, timeout = self._endpoint, self._patience.timeout
         vetted = endpoint.connect(timeout, timeout, to_work=True)
         vetted.disconnect()
-        options = endpoint.options_of(vetted)
-        twin = getattr(redis.asyncio, type(vetted).__name__)
-        # The deadline is ours; redis-py's own timeout would start a task for each write.
-        connection: AbstractConnection = twin(**options | {"socket_timeout": None})
-        endpoint.topology.tether(connection, endpoint.prefix, options, partial(_cut, self._loop))
-        return connection
+        options, twin = endpoint.options_of(vetted), getattr(redis.asyncio, type(vetted).__name__)
+
+        def make() -> AbstractConnection:
+            # The deadline is ours; redis-py's own timeout would start a task for each write.
+            connection: AbstractConnection = twin(**options | {"socket_timeout": None})
+            cut = partial(_cut, self._loop)
+            endpoint.topology.tether(connection, endpoint.prefix, options, cut)
+            return connection
+
+        return make
 
 
 def _cut(loop: asyncio.AbstractEventLoop, connection: AbstractConnection) -> None:

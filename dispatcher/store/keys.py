@@ -69,6 +69,7 @@ CHANNELS = {
     "wake": "wake",  # sharded: handlers with work, and runners that lost their lease
     "keepers": "keepers",  # sharded: a chore falls due before the next idle sweep
     "keeper": "keeper:",  # <subscriber> sharded: its presence, and questions to it
+    "answers": "answers:",  # <process> sharded: the answers to its requests
     "marker": "marker:",  # <channel>: places in an adopted channel, to count its messages from
     "topic": "topic:",  # <topic>: each event, for live listeners
 }

@@ -1,13 +1,14 @@
 """Performs calls within a deadline, resending as needed. `async_link` is its twin.
 
 An operation is a generator that yields steps and is sent their results, so that its logic is
-written once. A step is a `Call`, or a function that blocks.
+written once. A step is a `Call` or a `Wait`.
 """
 
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Generator
+from concurrent.futures import Future, wait
 from time import monotonic, sleep
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import redis
 from redis.connection import AbstractConnection
@@ -16,8 +17,16 @@ from redis.exceptions import NoScriptError
 from ..errors import DispatcherError
 from .endpoint import FAILURES, Call, Endpoint
 
+
+class Wait(NamedTuple):
+    """Until the future is done, or for that long."""
+
+    future: Future[Any]
+    seconds: float
+
+
 T = TypeVar("T")
-Operation: TypeAlias = Generator[Call | Callable[[], Any], Any, T]
+Operation: TypeAlias = Generator[Call | Wait, Any, T]
 MOST_IDLE_CONNECTIONS = 64
 TIMEOUTS = (TimeoutError, redis.TimeoutError)
 
@@ -68,7 +77,7 @@ class Link(Patience):
             step = next(operation)
             while True:
                 try:
-                    result = self.call(step) if isinstance(step, Call) else step()
+                    result = self.call(step) if isinstance(step, Call) else wait([step[0]], step[1])
                 except DispatcherError as error:
                     step = operation.throw(error)
                 else:

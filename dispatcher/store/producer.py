@@ -1,8 +1,11 @@
 """What a producer asks of the store, as operations that either link can perform."""
 
 import os
-from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+import threading
+import weakref
+from collections.abc import Iterable
+from concurrent.futures import Future
+from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +15,12 @@ from ..draft import DEDUPE_MS, Draft
 from ..errors import ConfigError, Full, RequestFailed, RequestTimeout, Unavailable
 from ..settings import Settings
 from .endpoint import Argument, Call, Endpoint
-from .link import Link, Operation
+from .link import Link, Operation, Wait
 from .senders import Sender, origin, random_id
 
 if TYPE_CHECKING:
     from .async_link import AsyncLink
+    from .replies import Replies
     from .spool import Spool
 
 # Replies of `lua/publish_chunk.lua`.
@@ -35,18 +39,40 @@ def unsent_arguments(draft: Draft) -> list[Argument]:
     return event_arguments(draft, event_id, *origin(event_id, draft.topic))
 
 
+class _Local:
+    """What a forked child mustn't share with its parent."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self.senders: list[Sender] = []
+        self.spool: Spool | None = None
+        self._replies: Replies | None = None
+        self._lock = threading.Lock()
+        if folder := endpoint.settings.spool:
+            from . import spool
+
+            self.spool = spool.Spool(folder, endpoint.settings)
+
+    def replies(self) -> "Replies":
+        from .replies import Replies
+
+        with self._lock:
+            if not self._replies:
+                self._replies = Replies(self._endpoint)
+                self._replies.subscription.start()
+                weakref.finalize(self, self._replies.subscription.close)
+            return self._replies
+
+
 class Producer:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.endpoint = Endpoint(settings)
         # With a spool, half of the deadline is kept for the disk, and a dead Redis isn't awaited.
-        self._patience = (
-            (settings.deadline / 2, 3) if settings.spool else (settings.deadline, 10**6)
-        )
+        spooling = (settings.deadline / 2, 3)
+        self._patience = spooling if settings.spool else (settings.deadline, 10**6)
         self.link = Link(self.endpoint, *self._patience)
-        self._senders: list[Sender] = []
-        self._spool: Spool | None = None
-        self._pid = 0
+        self._locals: dict[int, _Local] = {}
 
     @cached_property
     def async_link(self) -> "AsyncLink":
@@ -54,72 +80,74 @@ class Producer:
 
         return AsyncLink(self.endpoint, *self._patience)
 
-    def _start_in_this_process(self) -> None:
-        spool = None
-        if self.settings.spool:
-            from .spool import Spool
-
-            spool = Spool(self.settings.spool, self.settings)
-            spool.resume()
-        # Threads may race here, and must end up with one spool between them.
-        if self._pid != os.getpid():
-            self._senders, self._spool, self._pid = [], spool, os.getpid()
+    def _local(self) -> _Local:
+        pid = os.getpid()
+        return self._locals.get(pid) or self._locals.setdefault(pid, _Local(self.endpoint))
 
     def publish(self, draft: Draft) -> Operation[str]:
-        if self._pid != os.getpid():
-            yield self._start_in_this_process
-        sender = None
+        local, sender = self._local(), None
         if draft.id:
             event_id, (name, stamp) = draft.id, origin(draft.id, draft.topic)
         else:
             try:
-                sender = self._senders.pop()
+                sender = local.senders.pop()
             except IndexError:
                 sender = Sender()
             event_id, name, stamp = sender.next_id(draft.topic), sender.name, sender.stamp
+        spool, sent = None if "live" in draft.options else local.spool, False
         try:
-            if self._spool and self._spool.in_use and "live" not in draft.options:
-                name = name if draft.id else ""  # never sent, so Redis needn't remember a sender
-                raise Unavailable("Earlier events are still in the spool.")
+            if spool and (spool.in_use or not spool.resumed):
+                yield from self._follow(spool)
+            sent = True
             yield Call("publish", event_arguments(draft, event_id, name, stamp))
         except Unavailable as error:
-            error.event_id = event_id
-            if "live" in draft.options:
-                raise
             again = draft._replace(options={"dedupe_for": DEDUPE_MS} | draft.options)
-            yield self._spooling(
-                Call("publish", event_arguments(again, event_id, name, stamp)), error
-            )
+            # Redis needn't remember a sender that never sent.
+            arguments = event_arguments(again, event_id, name if sent or draft.id else "", stamp)
+            yield from self._spool(spool, Call("publish", arguments), error, event_id)
         else:
             if sender:
-                self._senders.append(sender)
+                local.senders.append(sender)
         return event_id
 
     def publish_chunk(self, header: dict[str, Any], bodies: Iterable[bytes]) -> Operation[int]:
         """Returns the script's reply; see `lua/publish_chunk.lua`."""
-        if self._pid != os.getpid():
-            yield self._start_in_this_process
+        spool = None if "live" in header["options"] else self._local().spool
         call = Call("publish_chunk", [orjson.dumps(header), *bodies])
-        live = "live" in header["options"]
         try:
-            if self._spool and self._spool.in_use and not live:
-                raise Unavailable("Earlier events are still in the spool.")
+            if spool:
+                yield from self._follow(spool)
             while (reply := (yield call)) == CHUNK_AGAIN:
                 pass
             return int(reply)
         except Unavailable as error:
-            error.event_id = header["id"]
-            if live:
-                raise
-            again = orjson.dumps({"dedupe_for": DEDUPE_MS} | header)
-            yield self._spooling(Call(call.script, [again, *call.arguments[1:]]), error)
+            again = [orjson.dumps({"dedupe_for": DEDUPE_MS} | header), *call.arguments[1:]]
+            yield from self._spool(spool, Call(call.script, again), error, header["id"])
             return NEXT_CHUNK
 
-    def _spooling(self, call: Call, error: Unavailable) -> Callable[[], None]:
+    def _follow(self, spool: "Spool") -> Operation[None]:
+        """Raises while earlier events are in the spool, so that none is overtaken."""
+        if not spool.resumed:
+            yield Wait(spool.resume(), self.settings.deadline / 6)
+        if spool.in_use:
+            raise spool.reason_for_use()
+
+    def _spool(
+        self, spool: "Spool | None", call: Call, error: Unavailable, event_id: str
+    ) -> Operation[None]:
+        error.event_id = event_id
         # A full Redis is a signal to slow down, which a spool would only hide.
-        if not self._spool or isinstance(error, Full):
+        if not spool or isinstance(error, Full):
             raise error
-        return partial(_add_to_spool, self._spool, call, error)
+        written = spool.add(call)
+        yield Wait(written, self.settings.deadline / 3)
+        if not written.done():
+            raise Unavailable(
+                f"{error} The spool's disk didn't answer in time.", event_id
+            ) from None
+        if failure := written.exception():
+            kind = Full if isinstance(failure, Full) else Unavailable
+            raise kind(f"{error} {failure}", event_id) from None
 
     def cancel(self, event_id: str) -> Operation[bool]:
         return bool((yield Call("cancel", [orjson.dumps(event_id), random_id()])))
@@ -136,27 +164,31 @@ class Producer:
         return results
 
     def request(self, draft: Draft, timeout: float) -> Operation[Any]:
-        ends_at, sender = monotonic() + timeout, Sender()
+        ends_at, sender, replies = monotonic() + timeout, Sender(), self._local().replies()
         event_id = sender.next_id(draft.topic)
-        draft.options.update(reply=event_id, expires_in=int(timeout * 1000))
-        names = yield Call("request", event_arguments(draft, event_id, sender.name, sender.stamp))
-        if len(names) != 1:
-            found = ", ".join(sorted(name.decode() for name in names)) or "none is declared"
-            raise RequestFailed(f"A request to {draft.topic} needs exactly one handler: {found}.")
-        key = self.endpoint.key("reply", event_id)
-        while (left := ends_at - monotonic()) > 0:
-            # Moving the answer onto its own list reads it, and leaves it there for a resend.
-            wait = f"{max(min(left, self.link.timeout / 2), 0.001):.3f}"
-            if reply := (yield Call(None, ["BLMOVE", key, key, "LEFT", "LEFT", wait])):
-                answer = orjson.loads(reply)
-                if "error" in answer:
-                    raise RequestFailed(f"{names[0].decode()} failed: {answer['error']}")
-                return answer["result"]
-        raise RequestTimeout(f"{names[0].decode()} didn't answer within {timeout:g} s.")
-
-
-def _add_to_spool(spool: "Spool", call: Call, cause: Unavailable) -> None:
-    try:
-        spool.add(call)
-    except Unavailable as error:
-        raise type(error)(f"{cause} {error}", cause.event_id) from None
+        address = replies.address(event_id)
+        draft.options.update(reply=address, expires_in=int(timeout * 1000))
+        announced = replies.awaited[address] = Future[bytes]()
+        try:
+            if not replies.subscribed.done():
+                yield Wait(replies.subscribed, min(timeout / 4, 0.25))
+            arguments = event_arguments(draft, event_id, sender.name, sender.stamp)
+            names = sorted(name.decode() for name in (yield Call("request", arguments)))
+            if len(names) != 1:
+                found = ", ".join(names) or "none is declared"
+                raise RequestFailed(
+                    f"A request to {draft.topic} needs exactly one handler: {found}."
+                )
+            answer = None
+            while not answer and (left := ends_at - monotonic()) > 0:
+                yield Wait(announced, min(left, 1.0))
+                # The channel makes it prompt, and the list keeps it through a reconnect.
+                kept = Call(None, ["LINDEX", self.endpoint.key("reply", address), 0])
+                answer = announced.result() if announced.done() else (yield kept)
+        finally:
+            replies.awaited.pop(address, None)
+        if not answer:
+            raise RequestTimeout(f"{names[0]} didn't answer within {timeout:g} s.")
+        if "error" in (outcome := orjson.loads(answer)):
+            raise RequestFailed(f"{names[0]} failed: {outcome['error']}")
+        return outcome["result"]

@@ -41,6 +41,7 @@ class Subscriber:
     release: str | None
     concurrency: int  # threads for `def` handlers, and as many tasks for `async def` ones
     handlers: list[str]
+    async_handlers: list[str]  # those of them that run in the tasks' slots, not the threads'
     running: dict[str, int]  # deliveries held, by handler
     started_at: float
     silent_seconds: float  # since its last heartbeat; up to 6 is normal
@@ -75,6 +76,7 @@ class Handler:
     lag_seconds: float
     max_lag_seconds: float
     subscribers: int  # connected ones that serve it
+    drained_at: float | None  # when a `drain` that served it last ended
     dropped: bool  # no longer in its app, so it receives nothing
     paused: bool
     priority: int

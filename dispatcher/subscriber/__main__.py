@@ -22,11 +22,11 @@ def abort() -> None:
 
 
 def main(keeper_fd: int, board_fd: int, dump_fd: int) -> int:
-    if sys.platform == "linux":
-        # Elsewhere the closed pipe says so, unless a handler is holding the GIL.
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     for descriptor in (keeper_fd, board_fd, dump_fd):
         os.set_inheritable(descriptor, False)
+    if sys.platform == "linux":
+        # Quicker than the keeper's lifeline, and works if that was killed too.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     faulthandler.enable(dump_fd)
     faulthandler.register(DUMP_SIGNAL, dump_fd)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 import psutil
@@ -40,30 +41,43 @@ class Child:
         self.retiring = self.killed = self.done = False
         self.kill_at = math.inf
         self.failure: str | None = None
+        self.launched_at = time.monotonic()
+        self.hung_up = False
+        self._outbox: SimpleQueue[object] = SimpleQueue()
+        self._courier = threading.Thread(target=self._deliver, daemon=True)
+        self._courier.start()
 
     def send(self, *message: object) -> None:
+        """Never blocks, though a runner that holds the GIL reads nothing."""
+        self._outbox.put(message)
+
+    def _deliver(self) -> None:
         with suppress(OSError):
-            self.pipe.send(message)
+            for message in iter(self._outbox.get, None):
+                self.pipe.send(message)
 
     def messages(self) -> Iterator[tuple[Any, ...]]:
         try:
-            while not self.pipe.closed and self.pipe.poll():
+            while not self.hung_up and self.pipe.poll():
                 yield self.pipe.recv()
         except (EOFError, OSError):
-            self.pipe.close()
+            self.hung_up = True
 
     def retire(self, within: float = math.inf) -> None:
         """It starts nothing more, and ends when its deliveries have, or `within` that long."""
         if not self.retiring:
             self.retiring = True
             self.send("retire")
-        self.kill_at = min(self.kill_at, time.monotonic() + within)
+        if not self.done:
+            self.kill_at = min(self.kill_at, time.monotonic() + within)
 
     def handler(self, index: int) -> tuple[str, float]:
         assert self.profile
         return self.profile.handlers[index]
 
     def close(self) -> None:
+        self._outbox.put(None)
+        self._courier.join(1.0)
         self.pipe.close()
         self._memory.close()
 
@@ -100,8 +114,13 @@ class ChildProcess(Child):
         self._their_end.close()
         self.pid = self._process.pid
         self._usage = psutil.Process(self.pid)
-        with suppress(OSError):
-            self.pipe.send(plan)
+        # If the keeper is killed, its end of this pipe closes, and the runner's children go too.
+        self._lifeline = subprocess.Popen(
+            ["/bin/sh", "-c", f"read _ || kill -s KILL -- -{self.pid} 2>/dev/null"],
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self._outbox.put(plan)
 
     def kill(self) -> None:
         self.killed = True
@@ -142,6 +161,8 @@ class ChildProcess(Child):
 
     def close(self) -> None:
         super().close()
+        self._lifeline.kill()
+        self._lifeline.communicate()
         self._dump.close()
 
 

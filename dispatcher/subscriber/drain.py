@@ -8,6 +8,8 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from ..errors import DispatcherError, Unavailable
+from ..store.async_link import await_future
+from ..store.background import in_thread
 from ..store.operator import Operator
 from ..store.views import Status
 from ..units import Duration, seconds
@@ -33,12 +35,12 @@ class Drained:
 
 def drain_in_process(
     app: "Dispatcher", max_time: Duration, wait: bool, grace: Duration | None
-) -> Drained:
+) -> "Drain":
     settings = (
         app.settings if grace is None else replace(app.settings, grace=seconds(grace, "grace"))
     )
     keeper = Keeper(settings, launch=partial(ChildThread, app=app))
-    return Drain(keeper, seconds(max_time, "max_time"), wait).run()
+    return Drain(keeper, seconds(max_time, "max_time"), wait)
 
 
 class Drain:
@@ -52,6 +54,7 @@ class Drain:
         self._keeper, self._wait, self._on_progress = keeper, wait, on_progress
         self._began = monotonic()
         keeper.stop_at = self._began + max_time
+        keeper.description["drain"] = True
         keeper.before_serving = self._take_first_look
         self._operator: Operator | None = None
         self._first: Status | None = None
@@ -70,6 +73,14 @@ class Drain:
             watcher.join(1.0)
             if self._operator:
                 self._operator.close()
+
+    async def arun(self) -> Drained:
+        running = in_thread(self.run)
+        try:
+            await await_future(running)
+        finally:
+            self._keeper.stop()  # if this task was cancelled, nothing more may start
+        return running.result()
 
     def _take_first_look(self) -> None:
         """Also makes a Redis that is down an error now, and not a silent minute."""

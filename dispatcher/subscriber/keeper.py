@@ -28,6 +28,7 @@ log = logging.getLogger("dispatcher")
 LOOK_EVERY_SECONDS = 0.1
 # For the lifespan's clean-up and the interpreter's exit.
 TIME_TO_EXIT_SECONDS = 10.0
+TIME_TO_START_SECONDS = 120.0
 LEASES_BEFORE_HUNG = 4
 
 
@@ -44,7 +45,7 @@ class Keeper:
         # If the project is reached through a symlink, each new runner follows it afresh.
         self._folder = settings.folder if settings.folder.samefile(".") else None
         self.id = os.urandom(6).hex()
-        self._description: dict[str, Any] = {
+        self.description: dict[str, Any] = {
             "subscriber": self.id,
             "host": socket.gethostname(),
             "pid": os.getpid(),
@@ -106,7 +107,7 @@ class Keeper:
             self._keep_one_serving(now)
         elif not self._children:
             return False
-        pipes = [child.pipe for child in self._children if not child.pipe.closed]
+        pipes = [child.pipe for child in self._children if not child.hung_up]
         pause = LOOK_EVERY_SECONDS if len(pipes) == len(self._children) else 0.005
         wait(
             pipes,
@@ -123,10 +124,17 @@ class Keeper:
             log.info("Stopping. Running handlers get up to %g s", self._settings.grace)
             self._note(stopping=True)
         for child in self._children:
-            child.retire(within=self.stop_at + self._settings.grace - now if child.born else 0)
+            grace = self._settings.grace if child.board.running() else max(self._settings.grace, 2)
+            child.retire(within=self.stop_at + grace - now if child.born else 0)
 
     def _keep_one_serving(self, now: float) -> None:
         ordinary = [c for c in self._children if not (c.plan.alone or c.retiring)]
+        redis_answers = self.reconciler and self.reconciler.healthy
+        for child in ordinary if self._has_served else ():
+            hung = redis_answers and now - child.launched_at > TIME_TO_START_SECONDS
+            if not child.born and not child.killed and (hung or self._wants_reload):
+                child.failure = f"It was still starting after {now - child.launched_at:.0f} s."
+                child.kill()
         if self._wants_reload and all(child.ready_at for child in ordinary):
             log.info("Reloading")
             self._wants_reload, self._reloading = False, self._start(alone=False)
@@ -135,7 +143,7 @@ class Keeper:
 
     def _start(self, alone: bool) -> Child:
         self._launched += 1
-        description = self._description | self._notes | {"number": self._launched}
+        description = self.description | self._notes | {"number": self._launched}
         runner_id = f"{self.id}-{self._launched:06}"
         plan = Plan(
             runner_id,

@@ -15,10 +15,13 @@ from typing import Any
 
 from ..app import Dispatcher
 from ..errors import ConfigError
+from ..handler import signature
 from .pools import Loop
 
 
-def lifespan_of(app: Dispatcher, loop: Callable[[], Loop]) -> AbstractContextManager[Any]:
+def lifespan_of(
+    app: Dispatcher, loop: Callable[[], Loop], on_early_end: Callable[[], None]
+) -> AbstractContextManager[Any]:
     given: Any = app.lifespan
     if given is None:
         return nullcontext()
@@ -28,13 +31,13 @@ def lifespan_of(app: Dispatcher, loop: Callable[[], Loop]) -> AbstractContextMan
         given = asynccontextmanager(given)
     managers = (AbstractContextManager, AbstractAsyncContextManager)
     if callable(given) and not isinstance(given, managers):
-        parameters = inspect.signature(given).parameters.values()
+        parameters = signature(given).parameters.values()
         takes_app = any(
             p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters
         )
         given = given(app) if takes_app else given()
     if isinstance(given, AbstractAsyncContextManager):
-        return _on_the_loop(given, loop().loop)
+        return _on_the_loop(given, loop().loop, on_early_end)
     if isinstance(given, AbstractContextManager):
         return given
     raise ConfigError("lifespan must be a context manager, or a function that returns one.")
@@ -42,7 +45,9 @@ def lifespan_of(app: Dispatcher, loop: Callable[[], Loop]) -> AbstractContextMan
 
 @contextmanager
 def _on_the_loop(
-    manager: AbstractAsyncContextManager[Any], loop: asyncio.AbstractEventLoop
+    manager: AbstractAsyncContextManager[Any],
+    loop: asyncio.AbstractEventLoop,
+    on_early_end: Callable[[], None],
 ) -> Iterator[Any]:
     """One task enters and leaves it, as task groups and cancel scopes require."""
     state: Future[Any] = Future()
@@ -57,6 +62,8 @@ def _on_the_loop(
     wait([state, holding], return_when=FIRST_COMPLETED)
     try:
         if state.done():
+            # A task group in it may fail, and then handlers mustn't go on with what it has closed.
+            holding.add_done_callback(lambda _: on_early_end())
             yield state.result()
     finally:
         loop.call_soon_threadsafe(over.set)

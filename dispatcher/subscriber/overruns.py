@@ -1,12 +1,14 @@
 """Enforcing timeouts from outside the runner, and judging what it was running when it ended.
 
-First the runner is asked to interrupt the handler. If that doesn't stop it, the runner is replaced
-and killed, once its other deliveries have finished or their grace has passed.
+First the runner is asked to interrupt the handler. If that doesn't stop it, the runner is replaced.
+It is killed once its other deliveries have finished or, if the handler still runs, after a grace.
 """
 
 import logging
+import math
 from collections import defaultdict
 from dataclasses import dataclass
+from time import monotonic
 
 from ..store.claims import Verdict
 from . import verdicts
@@ -21,22 +23,25 @@ TIME_TO_STOP_SECONDS = 1.0
 @dataclass
 class Overrun:
     work: Running
-    noticed_at: float
+    asked_at: float
     stack: str = ""
     # A handler that holds the GIL or blocks the loop makes its neighbours late as well.
     certain: bool = False
     blocks_others: bool = True
-    forced: bool = False
+    kill_at: float = math.inf
 
 
 class Overruns:
     def __init__(self, child: Child) -> None:
         self._child = child
         self._known: dict[tuple[int, str], Overrun] = {}
+        self._heard_at = 0.0
 
     def acknowledge(self, slot: int, ticket: str, stack: str, blocks_others: bool) -> None:
+        self._heard_at = monotonic()
         if overrun := self._known.get((slot, ticket)):
             overrun.stack, overrun.certain, overrun.blocks_others = stack, True, blocks_others
+            overrun.asked_at = self._heard_at
 
     def enforce(self, now: float, grace: float) -> None:
         child = self._child
@@ -46,31 +51,36 @@ class Overruns:
             for work in running
             if now - work.since > child.handler(work.handler)[1]
         }
-        self._known = {key: o for key, o in self._known.items() if key in overdue or o.forced}
-        for key, work in overdue.items():
-            if key not in self._known:
-                self._known[key] = Overrun(work, now)
-                child.send("interrupt", *key)
-            overrun = self._known[key]
-            if (
-                child.killable
-                and not overrun.forced
-                and now - overrun.noticed_at > TIME_TO_STOP_SECONDS
-            ):
-                self._force(overrun, alone=len(running) == 1, grace=grace)
+        if new := overdue.keys() - self._known.keys():
+            child.send("interrupt", new)
+        self._known = {key: self._known.get(key) or Overrun(w, now) for key, w in overdue.items()}
+        if not child.killable or child.killed:
+            return
+        if stubborn := [each for each in self._known.values() if self._is_stubborn(each, now)]:
+            self._replace_runner(stubborn, alone=len(running) == 1, grace=grace)
+        if any(monotonic() >= overrun.kill_at for overrun in self._known.values()):
+            child.kill()
 
-    def _force(self, overrun: Overrun, alone: bool, grace: float) -> None:
-        child, work = self._child, overrun.work
-        overrun.forced, overrun.certain = True, overrun.certain or alone
-        overrun.stack = overrun.stack or child.stack(work.thread, fresh=True)
-        name, timeout = child.handler(work.handler)
+    def _is_stubborn(self, overrun: Overrun, now: float) -> bool:
+        # A runner that is working through many interruptions isn't ignoring this one.
+        since = overrun.asked_at if overrun.certain else max(overrun.asked_at, self._heard_at)
+        return overrun.kill_at == math.inf and now - since > TIME_TO_STOP_SECONDS
+
+    def _replace_runner(self, stubborn: list[Overrun], alone: bool, grace: float) -> None:
+        child, first = self._child, stubborn[0]
+        for overrun in stubborn:
+            overrun.certain = overrun.certain or alone
+            overrun.stack = overrun.stack or child.stack(overrun.work.thread, fresh=True)
+            overrun.kill_at = monotonic() + (0 if overrun.blocks_others else grace)
+        name, timeout = child.handler(first.work.handler)
         log.warning(
-            "%s is still running after its timeout of %g s, so its runner is replaced\n%s",
-            *(name, timeout, overrun.stack.rstrip()),
+            "%s is still running after its timeout of %g s%s, so its runner is replaced\n%s",
+            *(name, timeout, f", with {len(stubborn) - 1} more" * (len(stubborn) > 1)),
+            first.stack.rstrip(),
             extra={"handler": name},
         )
-        child.send("abandon", work.slot, work.ticket)
-        child.retire(within=0 if overrun.blocks_others else grace)
+        child.retire()
+        child.send("abandon", {(each.work.slot, each.work.ticket) for each in stubborn})
 
     def verdicts(self, crash: str | None) -> dict[str, dict[str, Verdict]]:
         """For the store, once the runner has ended. What has no verdict simply goes back."""
@@ -85,7 +95,8 @@ class Overruns:
             verdict = {"kind": "isolated"}
             if overrun.certain:
                 # One that cost its neighbours their run has none next time.
-                alone = bool(others) or child.plan.alone
-                verdict = verdicts.timed_out(timeout, overrun.stack) | {"alone": alone}
+                alone = bool(others) and len(self._known) == 1
+                verdict = verdicts.timed_out(timeout, overrun.stack)
+                verdict["alone"] = alone or child.plan.alone
             found[name][overrun.work.ticket] = verdict
         return dict(found)

@@ -7,6 +7,7 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextvars import Context
 from queue import SimpleQueue
 from time import monotonic
 from types import FrameType
@@ -81,7 +82,7 @@ class ThreadPool(Pool):
     def _work(self, slot: Slot) -> None:
         self._threads[slot.number] = thread = threading.get_ident()
         self._desk.board.sign(slot.number, thread)
-        queue, nudge = self.queue, self._desk.nudge
+        queue, nudge, fresh_context = self.queue, self._desk.nudge, self._desk.context.copy
         while self._bell.get():
             if len(queue) > 1:
                 self._wake_one()
@@ -94,7 +95,7 @@ class ThreadPool(Pool):
                 try:
                     try:
                         argument = slot.begin(job)
-                        result = job[0].call(argument)
+                        result = fresh_context().run(job[0].call, argument)
                     finally:
                         slot.job = None
                         if slot.interrupted:
@@ -160,11 +161,14 @@ class TaskPool(Pool):
         return self._turned_at
 
     def _start_worker(self, slot: Slot) -> None:
-        def start() -> None:
-            self._tasks[slot.number] = self._loop.create_task(self._work(slot))
-
         self._desk.board.sign(slot.number, self._thread)
-        self._loop.call_soon_threadsafe(start)
+        self._loop.call_soon_threadsafe(self._start_task, slot)
+
+    def _start_task(self, slot: Slot) -> None:
+        context = self._desk.context.copy()
+        self._tasks[slot.number] = self._loop.create_task(
+            self._work(slot, context), context=context
+        )
 
     def _wake_one(self) -> None:
         self._loop.call_soon_threadsafe(self._release_one)
@@ -177,7 +181,7 @@ class TaskPool(Pool):
     def close(self) -> None:
         self._closed = True
 
-    async def _work(self, slot: Slot) -> None:
+    async def _work(self, slot: Slot, context: Context) -> None:
         queue, nudge, task = self.queue, self._desk.nudge, self._tasks[slot.number]
         while not self._closed:
             if len(queue) > 1:
@@ -197,6 +201,9 @@ class TaskPool(Pool):
                 slot.end(job, argument, result, failure)
                 if len(queue) <= self.low_water:
                     nudge()
+                if _differs(context, self._desk.context):
+                    # A task can't change its context, so a new one takes the slot.
+                    return self._start_task(slot)
                 if task.cancelling():
                     break
             await self._rest(task)
@@ -240,6 +247,12 @@ class TaskPool(Pool):
         if self._blocks_the_loop(slot):
             acknowledge(stack, True)
         self._loop.call_soon_threadsafe(cancel)
+
+
+def _differs(context: Context, original: Context) -> bool:
+    if len(context) != len(original):
+        return True
+    return bool(original) and any(context[name] is not value for name, value in original.items())
 
 
 def _raise_in(thread: int, exception: type[BaseException] | None) -> None:

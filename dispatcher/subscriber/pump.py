@@ -165,6 +165,8 @@ class Pump:
 
     def _sweep(self) -> None:
         self._needs_sweep = False
+        # If the subscription went silent, so has the idle connection, and finding out is slow.
+        self.claims.link.close()
         for name, seconds in self.claims.due().items():
             if name in self._named and not self._plan.alone:
                 self._due_at[self._named[name]] = monotonic() + seconds if seconds else 0.0
@@ -179,7 +181,8 @@ class Pump:
         effort = 0
         while self.desk.verdicts and effort < MOST_VERDICTS_PER_CALL:
             request.verdicts.append(verdict := self.desk.verdicts.popleft())
-            effort += 1 + len(verdict.get("emitted", ())) + len(verdict.get("result", "")) // 4096
+            effort += 1 + len(verdict.get("result", "")) // 4096
+            effort += sum(1 + len(emitted[2]) // 4096 for emitted in verdict.get("emitted", ()))
         while self._woken:
             self._due_at[self._woken.popleft()] = 0.0
         if self.claiming and not self.desk.verdicts:
@@ -193,8 +196,8 @@ class Pump:
     def _give_back_if_stuck(self, pool: Pool, now: float) -> None:
         """Jobs behind slow ones go back for other subscribers."""
         with suppress(IndexError):
-            waited = now - pool.queue[0][3] - 2 * self._round_trip
-            if not self._lost and (waited > GIVE_BACK_SECONDS or not self.claiming):
+            stuck = now - pool.queue[0][3] > GIVE_BACK_SECONDS and pool.in_hand > pool.size
+            if not self._lost and (stuck or not self.claiming):
                 for served in self._busy:
                     if self._pool_of[served] is pool:
                         served.mean_seconds = max(served.mean_seconds, SLOW_SECONDS)
@@ -273,7 +276,10 @@ class Pump:
         for other, due_at in self._due_at.items():
             if due_at <= asked_at and other.handler.priority < served.handler.priority:
                 other.passed_over += 1
+        # After a freeze, a reply may have waited in its socket for longer than the lease.
+        if (since := monotonic()) - asked_at > self.desk.stale_seconds:
+            since = asked_at
         if served.batched:
-            pool.add([(served, tickets[0], list(zip(tickets, entries, strict=True)), asked_at)])
+            pool.add([(served, tickets[0], list(zip(tickets, entries, strict=True)), since)])
         else:
-            pool.add(zip(repeat(served), tickets, entries, repeat(asked_at), strict=False))
+            pool.add(zip(repeat(served), tickets, entries, repeat(since), strict=False))

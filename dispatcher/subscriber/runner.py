@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import copy_context
 from fnmatch import fnmatchcase
 from functools import partial
 from multiprocessing.connection import Connection
@@ -72,7 +73,8 @@ class Runner:
         if self._keeper.recv() != ("go",):
             return
         try:
-            with lifespan_of(app, self._event_loop) as state:
+            with lifespan_of(app, self._event_loop, self.retire) as state:
+                self._pump.desk.context = copy_context()
                 pool_of = dict(self._serve(index, state) for index in range(len(self._handlers)))
                 if self._join():
                     self._pump.start(pool_of)
@@ -118,6 +120,7 @@ class Runner:
             "release": settings.release,
             "lease": round(settings.lease * 1000),
             "handlers": [handler.name for handler in self._handlers],
+            "async_handlers": [handler.name for handler in self._handlers if handler.is_async],
         }
         declarations = [handler.declaration for handler in self._app.handlers.values()]
         while self._pump.claiming:
@@ -157,13 +160,13 @@ class Runner:
             stacks = {slot.number: pool.stack(slot) for pool, slot, _ in self._running()}
             self._tell("stacks", details[0], stacks)
         for pool, slot, job in self._running() if order in ("interrupt", "abandon") else ():
-            overdue = monotonic() - slot.started >= job[0].handler.timeout
-            if [slot.number, job[1].decode()] != details or not overdue:
+            key = (slot.number, job[1].decode())
+            if key not in details[0] or monotonic() - slot.started < job[0].handler.timeout:
                 continue
             if order == "abandon":
                 slot.abandoned = True
             else:
-                pool.interrupt(slot, job, partial(self._tell, "interrupted", *details))
+                pool.interrupt(slot, job, partial(self._tell, "interrupted", *key))
 
     def _running(self) -> list[tuple[Pool, Slot, Job]]:
         slots = [

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from inspect import isawaitable, iscoroutine
 from time import monotonic
@@ -42,6 +43,8 @@ class Desk:
     # A job older than this may belong to someone else by now. Negative once nothing may start.
     stale_seconds: float
     verdicts: deque[Verdict] = field(default_factory=deque)
+    # Each job starts in a copy, so that context variables don't pass from one event to the next.
+    context: Context = field(default_factory=copy_context)
     pid: int = field(default_factory=os.getpid)
 
     def pass_verdict(self, served: Served, ticket: bytes, verdict: Verdict) -> None:
@@ -63,6 +66,7 @@ class Slot:
         self.job: Job | None = None
         self.started = 0.0
         self._batch: list[tuple[bytes, Event]] = []
+        self._converting: Event | None = None  # so that the log can name one that was invalid
         self.interrupted = False
         self.overrun_stack: str | None = None  # set once the job has been told to stop
         self.abandoned = False  # it wouldn't stop, so the runner won't wait for it
@@ -77,8 +81,7 @@ class Slot:
         WORK.pack_into(self._memory, self._offset, started, served.index, ticket)
         return self._read_batch(served, entry) if served.batched else self._read(served, entry)
 
-    @staticmethod
-    def _read(served: Served, entry: bytes) -> Event:
+    def _read(self, served: Served, entry: bytes) -> Event:
         try:
             event: Event = Event(loads(entry), served.context)
             if type(event._due) is not int or (event._state and type(event._state) is not dict):
@@ -86,7 +89,9 @@ class Slot:
         except (ValueError, TypeError):
             raise verdicts.Unreadable("the stored entry isn't an event") from None
         if served.convert:
+            self._converting = event
             event.data = served.convert(event.data)
+            self._converting = None
         return event
 
     def _read_batch(self, served: Served, entries: list[tuple[bytes, bytes]]) -> list[Event]:
@@ -118,7 +123,12 @@ class Slot:
             return self._desk.give_back(job)
         else:
             events, self._batch = self._batch if served.batched else [(job[1], argument)], []
-            self._conclude(served, events, result, error)
+            try:
+                self._conclude(served, events, result, error)
+            except Exception as trouble:  # an exception that can't even be described
+                verdict = verdicts.failure(type(error or trouble).__name__, "")
+                for ticket, _ in events:
+                    self._desk.pass_verdict(served, ticket, verdict)
         served.runs.append(monotonic() - self.started)
 
     def _conclude(
@@ -157,4 +167,5 @@ class Slot:
     def _fail(self, served: Served, events: Events, verdict: Verdict) -> None:
         for ticket, event in events:
             self._desk.pass_verdict(served, ticket, verdict)
-            verdicts.report(served.name, event, verdict)
+            verdicts.report(served.name, event or self._converting, verdict)
+        self._converting = None

@@ -2,7 +2,9 @@
 
 import fcntl
 import os
+import re
 import shutil
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -80,11 +82,31 @@ def _lock(folder: Path) -> None:
             time.sleep(0.05)
 
 
+def cut_torn_write(program: str, folder: Path) -> None:
+    """A kill can leave half of a script's writes at the end of the append-only file.
+
+    Redis itself cuts only the last command, and at the restart after that it replays the half.
+    """
+    manifest = folder / "appendonlydir" / "appendonly.aof.manifest"
+    checker = Path(program).with_name(Path(program).name.replace("server", "check-aof"))
+    if not (manifest.exists() and checker.exists()):
+        return
+    report = subprocess.run([checker, manifest], capture_output=True).stdout
+    if not (torn := re.search(rb"filename=(.+), size=\d+, ok_up_to=(\d+),.* diff=[1-9]", report)):
+        return
+    with (manifest.parent / os.fsdecode(torn[1])).open("r+b") as file:
+        file.seek(whole := int(torn[2]))
+        # With a finished script after the fault, it is damage, and Redis will say so and stop.
+        if b"\r\nEXEC\r\n" not in file.read().upper():
+            file.truncate(whole)
+
+
 def main(program: str, data_dir: str, max_memory: str) -> None:
     settings = Settings(url="private", data_dir=Path(data_dir))
     folder = DataFolder(settings)
     folder.prepare()
     _lock(folder.redis)
+    cut_torn_write(program, folder.redis)
     os.umask(0o077)
     write_privately(conf := folder.redis / "redis.conf", redis_conf(settings, int(max_memory)))
     # On standard input, because Redis reads * and [ in a file's path as a pattern.

@@ -182,3 +182,39 @@ def test_a_forked_child_that_exits_or_returns_takes_no_other_events(project):
     project.app.publish_many("e", range(1000))
     project.run("drain", "--concurrency", 1)
     assert project.records() == [[n, {500: 7, 501: 0}.get(n)] for n in range(1000)]
+
+
+def test_a_handlers_child_process_dies_with_a_killed_keeper(project):
+    project.write("""
+        import subprocess
+
+        @app.on("e")
+        def handle(event):
+            child = subprocess.Popen(["sleep", "60"])
+            record(child.pid)
+            child.wait()
+    """)
+    keeper = project.subscribe()
+    project.app.publish("e")
+    (child,) = project.await_records(1)
+    keeper.kill()
+    wait_for(lambda: is_gone(child))
+
+
+def test_a_lifespan_that_fails_in_mid_life_gets_a_new_runner(project):
+    project.write("""
+        async def fail_once():
+            await asyncio.sleep(0.3)
+            1 / (not first_time("failure"))
+
+        async def lifespan():
+            record("entered")
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(fail_once())
+                yield
+
+        app.lifespan = lifespan
+    """)
+    project.start("subscribe")
+    assert project.await_records(2) == ["entered"] * 2
+    wait_for(lambda: "ZeroDivisionError" in project.log())

@@ -152,3 +152,16 @@ def test_a_deploy_of_yet_other_code_replaces_what_was_declared_ahead(project):
     project.write(handler("kept"))
     project.subscribe()
     assert project.handler("removed").dropped
+
+
+def test_a_second_reload_replaces_one_that_hangs(project):
+    project.write(handler("handle"))
+    keeper = project.subscribe()
+    project.write("record('hanging'); time.sleep(999)")
+    keeper.send_signal(signal.SIGHUP)
+    project.await_records(1)
+    project.write(handler("handle", body="record('mended')"))
+    keeper.send_signal(signal.SIGHUP)
+    wait_for(lambda: project.subscriber(keeper).reloads == 2)
+    project.app.publish("e")
+    assert project.await_records(2) == ["hanging", "mended"]

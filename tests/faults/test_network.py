@@ -179,3 +179,24 @@ def test_the_reconciler_rings_for_work_whose_wake_up_was_lost(project):
     project.client.zadd(project.key("due"), {"shop.handle": 1})
     project.run("reconcile", "--once")
     assert project.await_records(1) == [7]
+
+
+def test_a_redis_that_answers_slowly_still_drains(new_project, proxy):
+    project = new_project(proxy.url)
+    project.write(RECORDING)
+    project.subscribe()
+    proxy.reply_delay = 0.2
+    project.app.publish_many("e", range(200))
+    assert sorted(project.await_records(200)) == list(range(200))
+
+
+def test_an_answer_that_the_channel_dropped_still_reaches_its_request(
+    new_project, proxy, redis_server
+):
+    project = new_project(redis_server.url)
+    project.write("app.on('e', name='echo')(lambda event: event.data)")
+    project.subscribe()
+    caller = project.new_app(url=proxy.url)
+    assert caller.request("e", 1) == 1
+    proxy.silence()
+    assert caller.request("e", 2, timeout=7) == 2

@@ -116,7 +116,9 @@ def test_a_hosts_wrong_clock_has_no_effect(project, skew):
     project.start("reconcile")
     began = time.time()
     script = """from handlers import app
-app.publish("e", "slow", expires_in=60); app.publish("e", "retried"); app.publish("e", "delayed", delay=1)"""
+app.publish("e", "slow", expires_in=60)
+app.publish("e", "retried")
+app.publish("e", "delayed", delay=1)"""
     environment = clean_environment(**skewed)
     subprocess.run([sys.executable, "-c", script], cwd=project.folder, env=environment, check=True)
     project.await_records(4)

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from dispatcher import ConfigError, Full, Unavailable
+from dispatcher.supervision.private_redis import cut_torn_write, server_program
 
 from ..support.waiting import wait_for
 
@@ -193,3 +194,23 @@ def test_passwords_stay_out_of_errors(new_project, own_redis):
         shown = project.run("subscribe", check=False).stderr
         assert "Error" in shown
         assert "hunter2" not in f"{raised.value} {project.app.settings} {shown}"
+
+
+def test_half_a_script_at_the_end_of_the_append_only_file_is_never_replayed(own_redis):
+    server = own_redis(*DURABLE)
+    server.client.rpush("ready", "event")
+    server.client.eval("redis.call('HSET', 'held', 'ticket', redis.call('LPOP', 'ready'))", 0)
+    server.kill()
+    (file,) = server.folder.glob("appendonlydir/*incr.aof")
+    file.write_bytes(file.read_bytes()[:-25])
+    for _ in range(2):
+        cut_torn_write(server_program(), server.folder)
+        server.start()
+        assert server.client.lrange("ready", 0, -1) == [b"event"]
+        server.client.eval("redis.call('INCR', 'a') redis.call('INCR', 'b')", 0)
+        server.kill()
+
+    damaged = file.read_bytes().replace(b"$5\r\nready", b"?5\r\nready")
+    file.write_bytes(damaged)
+    cut_torn_write(server_program(), server.folder)
+    assert file.read_bytes() == damaged, "confirmed writes after a fault are left for a person"

@@ -159,3 +159,31 @@ def test_slow_events_spread_over_subscribers(project):
     time.sleep(0.3)
     assert sorted(Counter(project.records()).values()) == [3, 3]
     assert project.handler("handle").running == 6
+
+
+def test_an_overrun_that_ends_by_itself_leaves_a_long_neighbour_running(project):
+    project.write("""
+        @app.on("e", timeout=0.2, attempts=1)
+        def short(event):
+            time.sleep(2)
+
+        @app.on("e")
+        def long(event):
+            record("started")
+            time.sleep(5)
+    """)
+    project.subscribe("--grace", 2)
+    project.app.publish("e")
+    project.await_idle()
+    assert "is replaced" in project.log()
+    assert (project.records(), len(project.dead("short"))) == (["started"], 1)
+
+
+@pytest.mark.parametrize(
+    "hang", ["def hang(e): time.sleep(999)", "async def hang(e): await asyncio.sleep(999)"]
+)
+def test_600_timeouts_at_once_are_all_enforced(project, hang):
+    project.write(f"@app.on('e', timeout=2, attempts=1)\n{hang}")
+    project.subscribe("--concurrency", 600)
+    project.app.publish_many("e", range(600))
+    wait_for(lambda: project.handler("hang").dead == 600, 45)

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from dispatcher import Full, Unavailable
+from dispatcher import ConfigError, Full, Unavailable
 from dispatcher.store.spool import Spool
 
 from ..support.project import clean_environment
@@ -99,3 +99,67 @@ def test_a_spool_that_cant_be_written_names_both_causes(new_project, own_redis):
     with pytest.raises(Unavailable, match=r"is unavailable.*spool.*can't be used") as raised:
         project.app.publish("e")
     assert raised.value.event_id
+
+
+def test_events_spooled_for_one_redis_never_reach_another(new_project, own_redis, redis_server):
+    down = own_redis()
+    down.kill()
+    project = new_project(redis_server.url, spool="spool")
+    project.run("publish", "e", "1", "--url", down.url)
+    assert "1 events that were meant for another Redis" in project.run("publish", "e", "2").stderr
+    project.run("reconcile", "--once")
+    assert stored(project) == [2]
+    down.start()
+    project.run("reconcile", "--once", "--url", down.url)
+    assert down.client.llen(project.key("unrouted")) == 1
+
+
+def test_a_wrong_password_isnt_spooled_around(new_project, own_redis):
+    server = own_redis("--requirepass", "right")
+    server.kill()
+    project = new_project(server.url, spool="spool")
+    project.app.publish("e")
+    server.start()
+    with pytest.raises(ConfigError, match="password"):
+        wait_for(lambda: not project.app.publish("e"))
+
+
+def test_a_burst_of_async_publishes_shares_the_disks_writes(new_project, own_redis):
+    server = own_redis()
+    server.kill()
+    project = new_project(server.url, spool="spool")
+
+    async def main():
+        # The loop's own executor is busy, as it often is.
+        busy = [asyncio.create_task(asyncio.to_thread(time.sleep, 1)) for _ in range(12)]
+        await asyncio.gather(*(project.app.apublish("e", number) for number in range(500)))
+        await asyncio.gather(*busy)
+
+    asyncio.run(main())
+    server.start()
+    wait_for(lambda: project.operator.status().unrouted == 500)
+
+
+def test_a_child_forked_while_the_spool_is_busy_can_spool(new_project, own_redis):
+    server = own_redis()
+    server.kill()
+    project = new_project(server.url, spool="spool")
+    project.write("""
+        import threading
+
+        def publish_on():
+            while True:
+                app.publish("parent")
+
+        app.publish("first")
+        threading.Thread(target=publish_on, daemon=True).start()
+        for _ in range(10):
+            if not (child := os.fork()):
+                record(app.publish("child"))
+                os._exit(0)
+            os.waitpid(child, 0)
+    """)
+    subprocess.run(
+        [sys.executable, "handlers.py"], cwd=project.folder, env=clean_environment(), check=True
+    )
+    assert len(set(project.records())) == 10

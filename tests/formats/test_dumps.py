@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from dispatcher.store.keys import FORMAT
+from dispatcher.store.spool import Spool
 
 from ..support.project import Project
 from ..support.servers import RedisServer
@@ -22,6 +23,8 @@ def test_every_kind_of_stored_state_is_read_and_finished(number, tmp_path, clean
     server = RedisServer(tmp_path / "stored")
     cleanup.callback(server.kill)
     project = Project(tmp_path / "project", server.url, namespace="kept", spool="../stored")
+    (spooled,) = (tmp_path / "stored").glob("*.sqlite")
+    spooled.rename(Spool.of(project.app.settings).path)  # it is named for its Redis's port
     operator, seen = project.operator, []
 
     found = {h.name: (h.waiting, h.running, h.delayed, h.dead) for h in operator.status().handlers}

@@ -1,5 +1,6 @@
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
@@ -16,6 +17,7 @@ class Proxy:
         self._drops = []
         self.dropped = 0
         self.swallowing = False
+        self.reply_delay = 0
         threading.Thread(target=self._accept, daemon=True).start()
 
     def drop_reply(self, request=b"", reply=b"", times=1):
@@ -64,6 +66,7 @@ class Proxy:
                     request, link.request = link.request, b""
                     if self._should_drop(request, data):
                         break
+                    time.sleep(self.reply_delay)
                 sink.sendall(data)
         if upstream or not link.silent:
             link.close()

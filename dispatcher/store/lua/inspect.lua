@@ -14,6 +14,7 @@ for i = 2, #ARGV do
   end
   local failure = call('HGET', K.failures, name)
   backlog.last_failure = failure and cjson.decode(failure) or nil
+  backlog.drained = tonumber(call('HGET', K.facts, 'drained ' .. name))
   backlog.max_running, backlog.rate = limits_of(handler)
   if handler.schedule then
     backlog.last_run = tonumber(call('HGET', K.schedules, name))

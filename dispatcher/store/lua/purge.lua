@@ -22,6 +22,8 @@ return done(counted_once(call_id, function()
     purged = purged + 1
   end
   -- A purged suspect gives up the slot that was kept for it.
-  if call('EXISTS', K.ready .. name) == 1 then ring(name, now) end
+  if handler_named(name) and call('EXISTS', K.ready .. name, K.delayed .. name, K.retrying .. name) > 0 then
+    ring(name, now)
+  end
   return purged
 end))

@@ -24,6 +24,9 @@ local function bury(runner_id, verdicts, otherwise)
       released = released + #held
     end
   end
+  for _, name in ipairs(runner.drain and runner.handlers or {}) do
+    call('HSET', K.facts, 'drained ' .. name, now)
+  end
   call('HDEL', K.runners, runner_id)
   call('HDEL', K.calls, runner_id)
   call('ZREM', K.chores, 'lease ' .. runner_id)

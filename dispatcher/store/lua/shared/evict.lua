@@ -36,6 +36,7 @@ local function erase_handler(name)
   call('UNLINK', K.tally .. name, K.totals .. name, K.minutes .. name, K.hours .. name)
   for _, hash in ipairs({K.handlers, K.failures, K.schedules}) do call('HDEL', hash, name) end
   for _, set in ipairs({K.suspected, K.moving, K.catching_up}) do call('SREM', set, name) end
+  call('HDEL', K.facts, 'drained ' .. name)
   call('ZREM', K.due, name)
   call('ZREM', K.chores, 'roll ' .. name)
   loaded[name] = false

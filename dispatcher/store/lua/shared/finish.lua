@@ -42,6 +42,11 @@ local function answer(id, json)
   call('PEXPIRE', K.reply .. id, '30000')
 end
 
+local function answer_request(address, json)
+  answer(address, json)
+  call('SPUBLISH', C.answers .. string.match(address, '^[^:]*'), address .. ' ' .. json)
+end
+
 -- For a call that isn't idempotent: a resend with the same id gets the first one's count.
 local function counted_once(call_id, act)
   local count = tonumber(call('LINDEX', K.reply .. call_id, '0'))
@@ -59,7 +64,7 @@ local function account_for(name, state, body, outcome, result)
     local _, topic, key = describe(body)
     add_to(K.unique, topic .. key, '-1')
   end
-  if state.reply and result then answer(state.reply, '{"result":' .. result .. '}') end
+  if state.reply and result then answer_request(state.reply, '{"result":' .. result .. '}') end
   if state.group then count_in_group(state.group, outcome == 'purged' and 'expired' or outcome, result) end
   state.unique, state.reply, state.group = nil, nil, nil
 end

@@ -54,7 +54,7 @@ local function fail(handler, entry, failure)
   end
   local exhausted = not failure.spared and state.attempts >= handler.attempts
   if state.reply and (exhausted or not failure.asked) then
-    answer(state.reply, cjson.encode({error = failure.error}))
+    answer_request(state.reply, cjson.encode({error = failure.error}))
     return finish(name, state, body, 'answered')
   elseif failure.unreadable then
     -- Nothing can ever succeed on it, so it mustn't block its key.
@@ -89,7 +89,7 @@ local function crash(handler, entry, cause)
   end
   local failure = {error = 'Crashed: ' .. cause.error .. ', also when it ran alone', traceback = cause.traceback}
   record_failure(handler.name, failure)
-  if state.reply then answer(state.reply, cjson.encode({error = failure.error})) end
+  if state.reply then answer_request(state.reply, cjson.encode({error = failure.error})) end
   give_up(handler, due, state, body, failure)
 end
 

@@ -1,0 +1,106 @@
+"""One attempt leaves nothing behind for the next, however it ends."""
+
+import asyncio
+import contextvars
+import os
+import pty
+import subprocess
+import time
+from contextlib import suppress
+
+import pytest
+
+from dispatcher import Retry
+
+from .support.project import COMMAND, clean_environment
+
+
+def test_context_variables_dont_pass_from_one_event_to_the_next(project):
+    app, user, seen = project.new_app(concurrency=1), contextvars.ContextVar("user"), []
+
+    @app.on("e")
+    def plain(event):
+        seen.append(user.get(None))
+        user.set(event.data)
+
+    @app.on("e")
+    async def awaiting(event):
+        plain(event)
+
+    app.publish_many("e", ["alice", "bob", "carol"])
+    app.drain(20)
+    assert seen == [None] * 6
+
+
+class Busy(Retry):
+    def __init__(self):
+        pass
+
+
+class Undescribable(Exception):
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
+@pytest.mark.parametrize("error", [Busy, Undescribable])
+def test_an_odd_exception_is_an_ordinary_failure(project, error):
+    @project.app.on("e", attempts=2, backoff=0)
+    def handle(event):
+        raise error
+
+    project.app.publish("e")
+    assert project.app.drain(10).dead == 1
+    assert error.__name__ in project.dead("handle")[0].error
+
+
+def test_emits_are_limited_in_bytes(project):
+    @project.app.on("e", attempts=1)
+    def handle(event):
+        for _ in range(20):
+            event.emit("large", "x" * 1_000_000)
+
+    project.app.publish("e")
+    project.app.drain(10)
+    assert "16 MiB. Use app.publish_many" in project.dead("handle")[0].error
+
+
+def test_a_burst_of_requests_is_answered(project):
+    project.write("app.on('e', name='echo')(lambda event: event.data)")
+    project.subscribe()
+
+    async def main():
+        return await asyncio.gather(*(project.app.arequest("e", n, timeout=30) for n in range(400)))
+
+    assert asyncio.run(main()) == list(range(400))
+
+
+def test_a_cancelled_adrain_starts_nothing_more(project):
+    seen = []
+    project.app.on("e", name="handle")(seen.append)
+
+    async def main():
+        draining = asyncio.create_task(project.app.adrain(60, wait=True))
+        while not project.operator.status([]).subscribers:
+            await asyncio.sleep(0.02)
+        draining.cancel()
+        ends_at = time.monotonic() + 20
+        while project.operator.status([]).subscribers and time.monotonic() < ends_at:
+            await asyncio.sleep(0.02)
+
+    asyncio.run(main())
+    project.app.publish("e")
+    assert (project.operator.status().subscribers, project.handler("handle").waiting) == ([], 1)
+
+
+def test_drain_shows_its_progress_on_a_terminal(project):
+    project.write("app.on('e', name='handle')(lambda event: time.sleep(0.1))")
+    project.app.publish_many("e", range(100))
+    ours, theirs = pty.openpty()
+    environment, shown = clean_environment(TERM="xterm", CI=""), b""
+    with subprocess.Popen([*COMMAND, "drain"], cwd=project.folder, env=environment, stdout=theirs):
+        os.close(theirs)
+        with suppress(OSError):
+            while data := os.read(ours, 4096):
+                shown += data
+    os.close(ours)
+    assert b"Draining" in shown and b"100 succeeded" in shown
