@@ -1,7 +1,6 @@
 """The reasons why a handler falls behind. Each function returns a finding if its reason applies."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from dispatcher.store.operator import INBOX
@@ -9,7 +8,7 @@ from dispatcher.units import Rate
 
 from . import trends
 from .evidence import Evidence
-from .service import is_heard
+from .service import is_drained, is_heard
 from .text import command, count, duration, listed, moment, number, printable, rate, relative
 from .trends import MINUTE
 
@@ -18,53 +17,6 @@ from .trends import MINUTE
 class Finding:
     sentences: list[str]
     next_command: str
-
-
-Cause = Callable[[Evidence], Finding | None]
-
-
-def find(evidence: Evidence) -> list[tuple[str, Finding]]:
-    """Each cause that applies, by name. The one that explains most comes first."""
-    handler = evidence.handler
-    if handler.name == INBOX or handler.dropped:
-        return _applying(evidence, dropped, dead_letters)
-    stopped = _applying(evidence, paused, no_subscriber, silent)
-    errors = _applying(evidence, blocked_keys, failing)
-    errors = errors or _applying(evidence, postponed, dead_letters)
-    if stopped or not evidence.behind or not evidence.at_work:
-        return stopped + errors
-    recent = evidence.last(5 * MINUTE)
-    errors_explain_it = (
-        (handler.blocked_keys and handler.behind_keys * 2 >= handler.waiting)
-        or handler.retrying > handler.waiting - handler.behind_keys
-        or recent.failed * 4 > recent.succeeded
-    )
-    if errors and errors_explain_it:
-        return errors
-    if not evidence.has_straggler:
-        return _of_the_backlog(evidence) + errors
-    backlog = _of_the_backlog(evidence) if evidence.has_backlog else []
-    if handler.retrying or not handler.running:
-        return errors + backlog
-    return list(dict(_applying(evidence, long_running) + backlog + errors).items())
-
-
-def _applying(evidence: Evidence, *causes: Cause) -> list[tuple[str, Finding]]:
-    return [(cause.__name__, found) for cause in causes if (found := cause(evidence))]
-
-
-def _of_the_backlog(evidence: Evidence) -> list[tuple[str, Finding]]:
-    changes = _applying(evidence, slower, more_arrivals)
-    if evidence.slowdown and evidence.surge:
-        lately, usual = evidence.surge
-        if lately.arrived / lately.seconds / usual > evidence.slowdown.factor:
-            changes.reverse()
-    limits = _applying(evidence, crowded, throttled, unclaimed, ordered)[:1]
-    if not evidence.rates.finished and not (limits and limits[0][0] in ("crowded", "throttled")):
-        limits = _applying(evidence, long_running) or limits
-    # At a fixed pace, or with nothing to run in, the handler's own speed is beside the point.
-    limit_first = limits and (limits[0][0] in ("crowded", "unclaimed") or _paced(evidence))
-    return (limits + changes if limit_first else changes + limits) or _applying(evidence, capacity)
 
 
 def dropped(evidence: Evidence) -> Finding | None:
@@ -87,16 +39,28 @@ def paused(evidence: Evidence) -> Finding | None:
 
 
 def no_subscriber(evidence: Evidence) -> Finding | None:
-    if evidence.subscribers:
+    handler = evidence.handler
+    if evidence.subscribers or is_drained(handler, evidence.now):
         return None
     sentences = ["No subscriber serves it."]
-    if ran := [each for each in evidence.periods if each.releases]:
-        if (since := evidence.now - ran[-1].start) < 2 * MINUTE:
-            sentences.append("It ran in the last 2 min, so this is normal if cron runs `drain`.")
-        else:
-            sentences.append(f"It last ran about {duration(since // MINUTE * MINUTE)} ago.")
+    ran_at = max((each.start for each in evidence.periods if each.releases), default=None)
+    if handler.drained_at and handler.drained_at >= (ran_at or 0):
+        when, most = relative(handler.drained_at, evidence.now), duration(handler.max_lag_seconds)
+        sentences.append(f"A `drain` last served it {when}, and its max_lag is {most}.")
+        sentences.append("If cron runs that, it has stopped, or runs too seldom.")
+        return Finding(sentences, command("doctor"))
+    if ran_at and (since := evidence.now - ran_at) >= 2 * MINUTE:
+        sentences.append(f"It last ran about {duration(since // MINUTE * MINUTE)} ago.")
     sentences.append("Start one, or check that --only and [pools] don't leave it out.")
     return Finding(sentences, command("up", "--detach"))
+
+
+def between_drains(evidence: Evidence) -> Finding | None:
+    handler = evidence.handler
+    if not handler.waiting or not handler.drained_at:
+        return None
+    when = relative(handler.drained_at, evidence.now)
+    return Finding([f"It waits for the next `drain`; the last ended {when}."], command("drain"))
 
 
 def silent(evidence: Evidence) -> Finding | None:
@@ -175,7 +139,7 @@ def _newest_dead(evidence: Evidence) -> list[str]:
     return [f"The newest{key} died {when}: {printable(letter.error or '', 200)}"]
 
 
-def _paced(evidence: Evidence) -> bool:
+def is_paced(evidence: Evidence) -> bool:
     """Whether its rate holds it back more than its slots do."""
     handler = evidence.handler
     slots = min(evidence.slots, handler.max_running or evidence.slots)
@@ -187,7 +151,7 @@ def _paced(evidence: Evidence) -> bool:
 
 def throttled(evidence: Evidence) -> Finding | None:
     handler = evidence.handler
-    if _paced(evidence):
+    if is_paced(evidence):
         twice = re.sub(r"[0-9.]+", lambda n: f"{float(n[0]) * 2:.12g}", str(handler.rate), count=1)
         limit, option = f"a rate of {handler.rate}", ("--rate", twice)
         if handler.shared_rate:

@@ -10,7 +10,7 @@ from dispatcher.store.operator import INBOX, UNROUTED, Operator
 from dispatcher.store.spool import Spool
 from dispatcher.store.views import Handler, Server, Status
 
-from .service import is_heard, is_served
+from .service import is_drained, is_heard, is_served
 from .text import command, count, duration, printable, size
 
 # In the order in which they are reported: causes before their effects.
@@ -112,7 +112,8 @@ def _of_store(status: Status) -> Iterator[Condition]:
     if status.unrouted:
         message = f"No handler matches {count(status.unrouted, 'event')}."
         yield Condition("unrouted", "", False, message, command("peek", UNROUTED))
-    if status.inbox and not any(map(is_heard, status.subscribers)):
+    drained = any(is_drained(each, status.now) for each in status.handlers)
+    if status.inbox and not drained and not any(map(is_heard, status.subscribers)):
         entries = count(status.inbox, "entry", "entries")
         message = f"The inbox holds {entries}, and no subscriber reads it."
         yield Condition("inbox", "", False, message, command("up", "--detach"))

@@ -7,13 +7,13 @@ from dispatcher.errors import ConfigError
 from dispatcher.store.operator import INBOX, Operator, Place
 from dispatcher.store.views import Status
 
-from . import causes, service, trends
+from . import causes, service, trends, weighing
 from .evidence import Evidence
-from .text import count, duration, printable, rate
+from .text import count, duration, printable, rate, relative
 
 # Waiting for these reasons is ordinary work, as long as the lag is within `max_lag`.
 BUSY = ("throttled", "crowded", "ordered", "long_running", "more_arrivals", "capacity")
-ORDINARY = (*BUSY, "postponed")
+ORDINARY = (*BUSY, "postponed", "between_drains")
 MOST_FINDINGS = 3
 
 
@@ -62,7 +62,7 @@ def _longest_wait(operator: Operator, name: str, now: float) -> float:
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    handler, findings = evidence.handler, causes.find(evidence)[:MOST_FINDINGS]
+    handler, findings = evidence.handler, weighing.find(evidence)[:MOST_FINDINGS]
     if not findings:
         return Diagnosis(handler.name, "ok", True, _all_is_well(evidence), None)
     in_time = handler.lag_seconds <= handler.max_lag_seconds
@@ -104,6 +104,8 @@ def _outlook(evidence: Evidence) -> str:
 def _all_is_well(evidence: Evidence) -> list[str]:
     handler, hour = evidence.handler, evidence.last(trends.HOUR)
     served = count(handler.subscribers, "subscriber")
+    if not handler.subscribers and handler.drained_at:
+        served = f"a `drain` that ended {relative(handler.drained_at, evidence.now)},"
     waiting = f"a lag of {duration(handler.lag_seconds)}" if handler.waiting else "nothing waiting"
     sentences = [f"Nothing is wrong with {handler.name}.", f"It has {served} and {waiting}."]
     if hour.succeeded and (mean := trends.mean_run_seconds(hour)):

@@ -38,18 +38,17 @@ class Evidence:
         return self.waited_seconds > BEHIND_SECONDS or not self.has_straggler
 
     @property
-    def at_work(self) -> bool:
-        return bool(self.subscribers) and not self.handler.paused
-
-    @property
     def slots(self) -> int:
         return sum(each.concurrency for each in self.subscribers)
 
     def slots_in_use(self) -> Counter[str]:
-        """By handler. Quick events are claimed by the hundred, but only so many run."""
+        """Of the kind that this handler needs: `def` and `async def` each have their own."""
         used: Counter[str] = Counter()
         for each in self.subscribers:
-            used.update({name: min(held, each.concurrency) for name, held in each.running.items()})
+            for name, held in each.running.items():
+                if (name in each.async_handlers) == (self.handler.name in each.async_handlers):
+                    # Quick events are claimed by the hundred, but only so many run.
+                    used[name] += min(held, each.concurrency)
         return used
 
     def last(self, seconds: float) -> Period:

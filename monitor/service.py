@@ -25,8 +25,14 @@ def serving(handler: Handler, subscribers: Iterable[Subscriber]) -> list[Subscri
     return [each for each in subscribers if each.connected and handler.name in each.handlers]
 
 
+def is_drained(handler: Handler, now: float) -> bool:
+    """Whether cron's runs of `drain` come often enough to stand in for a subscriber."""
+    return handler.drained_at is not None and now - handler.drained_at <= handler.max_lag_seconds
+
+
 def is_served(handler: Handler, status: Status) -> bool:
-    return any(map(is_heard, serving(handler, status.subscribers)))
+    heard = (handler.name in each.handlers for each in status.subscribers if is_heard(each))
+    return any(heard) or is_drained(handler, status.now)
 
 
 def obstacle(handler: Handler, status: Status) -> str:

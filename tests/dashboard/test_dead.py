@@ -142,3 +142,13 @@ def test_work_that_fails_says_how_far_it_got_until_it_is_dismissed():
     assert tasks.shown()[0].message == "Counted 200. Then it failed: Redis is unavailable."
     tasks.stop(task.id)
     assert task not in tasks.shown()
+
+
+def test_a_page_survives_the_inbox_emptying_while_it_is_made(shop, visitor, monkeypatch):
+    shop.client.lpush(shop.key("inbox"), b"not json")
+    shop.app.drain()
+    client, before = visitor(shop), shop.operator.status()
+    sum(shop.operator.delete_dead(shop.operator.deliveries("inbox", "dead")))
+    monkeypatch.setattr(shop.operator, "status", lambda names=None: before)
+    for path in ("/", "/dead", "/dead/inbox/confirm", "/handlers/inbox"):
+        assert client.get(path).status_code == 200

@@ -1,5 +1,7 @@
+import os
 import subprocess
 from contextlib import chdir
+from unittest.mock import patch
 
 import pytest
 from click.testing import CliRunner
@@ -16,7 +18,8 @@ def quick_commands(monkeypatch):
     def run(project, *arguments, check=True, input=None, env=None):
         if env or arguments[0] in MODULE_OF_COMMAND:
             return in_a_process(project, *arguments, check=check, input=input, env=env)
-        with chdir(project.folder):
+        # A command exports its options as variables.
+        with chdir(project.folder), patch.dict(os.environ):
             done = CliRunner().invoke(main, [*map(str, arguments)], input, catch_exceptions=False)
         assert not check or done.exit_code == 0, done.output
         return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)

@@ -126,6 +126,13 @@ def test_a_dropped_handler_fails_check_until_it_is_retired(project, backlog, cod
     assert project.run("check").stdout == "OK: All is well.\n"
 
 
+def test_retiring_a_handler_that_still_receives_says_that_arrivals_go_too(project):
+    declared(project, mail={})
+    project.app.publish("mail")
+    said = project.run("retire", "mail", "--dry-run").stdout
+    assert "its 1 event (1 waiting), and any that arrive until then." in said
+
+
 def test_limit_refuses_what_is_unclear_and_ends_when_told(project):
     declared(project, mail={"max_running": 9})
     for wrong in ((), ("--for", "2h"), ("--clear", "--rate", "1/s"), ("--rate", "14/sec")):

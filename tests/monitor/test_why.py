@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
+from dispatcher_monitor.conditions import AlertSettings, conditions
 from dispatcher_monitor.dashboard.states import state_of
 from dispatcher_monitor.diagnosis import diagnose
 from dispatcher_monitor.metrics import exposition
@@ -280,3 +281,36 @@ def test_one_run_at_a_slow_rate_gives_no_forecast(project):
     project.app.publish_many("mail", range(3))
     wait_for(lambda: project.handler("mail").totals["succeeded"])
     assert "It finishes" not in verdict(project, "mail", "throttled")[1]
+
+
+def test_a_host_with_only_cron_is_well_until_its_drains_stop(project):
+    project.write("app.on('mail', name='mail')(print); app.every(60, name='tick')(print)")
+    project.run("drain")
+    assert project.run("why").stdout == "Nothing is wrong with any handler.\n"
+    assert "a `drain` that ended" in project.run("why", "mail").stdout
+    project.app.publish("mail")
+    project.client.lpush(project.key("inbox"), '{"topic": "mail"}')
+    assert project.run("check").stdout == "OK: All is well.\n"
+    assert verdict(project, "mail", "between_drains")[0].ok
+
+    status = project.operator.status()
+    later = replace(status, now=status.now + 600)
+    found = conditions(later, project.operator.server(), AlertSettings())
+    assert [each.kind for each in found] == ["unserved", "unserved", "inbox"]
+    diagnosis = diagnose(project.operator, later, "shop.mail")
+    assert diagnosis.cause == "no_subscriber" and "last served it 10 min" in diagnosis.sentences[2]
+
+
+def test_an_async_handler_is_not_blamed_for_taking_threads(project):
+    project.write("""
+        app.on("line", name="line", ordered=True)(lambda event: time.sleep(0.05))
+
+        @app.on("poll")
+        async def poll(event):
+            await asyncio.sleep(500)
+    """)
+    project.subscribe("--concurrency", 4)
+    project.app.publish_many("poll", range(9))
+    wait_for(lambda: project.handler("poll").running == 4)
+    project.app.publish_many("line", range(1000), key=lambda _: "ann")
+    assert "shop.poll" not in verdict(project, "line", "ordered")[1]
