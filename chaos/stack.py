@@ -1,7 +1,6 @@
 """The processes of a soak: one Redis, and subscribers and producers with a proxy each."""
 
 import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import psutil
 from dispatcher import Dispatcher
 from dispatcher.store.operator import Operator
 from dispatcher.store.spool import Spool
+from dispatcher.supervision.private_redis import cut_torn_write, server_program
 from tests.support.project import clean_environment, signal_tree
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
@@ -101,10 +101,8 @@ class Stack(ExitStack):
         return self.enter_context(closing(member))
 
     def restart_redis(self) -> None:
-        """Redis's own repair of a torn file can leave half a script, which a later start runs."""
-        checker = shutil.which("redis-check-aof") or "valkey-check-aof"
-        manifest = self.redis.folder / "appendonlydir" / "appendonly.aof.manifest"
-        subprocess.run([checker, "--fix", manifest], input=b"y\n", capture_output=True, check=True)
+        """As the private Redis starts."""
+        cut_torn_write(server_program(), self.redis.folder)
         self.redis.start()
 
     def has_heard_from(self, member: Member, since: float) -> bool:
