@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import venv
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
@@ -41,6 +41,7 @@ class System:
 
 PRODUCT = System("dispatcher", "dispatcher", 75_000, asynchronous=True)
 BARE = System("bare", "bare loop", 15_000, acknowledges=False, runs_many_at_once=False)
+HELD = replace(BARE, name="held", title="bare loop, held connection")
 BULLMQ = System(
     "bullmq",
     "BullMQ",
@@ -60,7 +61,7 @@ PEERS = (
     System("rq", "RQ", 500, ("rq",), runs_many_at_once=False),
     System("huey", "Huey", 5000, ("huey", "redis"), acknowledges=False),
 )
-SYSTEMS = {system.name: system for system in (PRODUCT, *PEERS, BARE)}
+SYSTEMS = {system.name: system for system in (PRODUCT, *PEERS, BARE, HELD)}
 
 
 def install(peer: System) -> dict[str, str]:

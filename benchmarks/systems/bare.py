@@ -3,10 +3,12 @@
 import orjson
 import redis
 
-from ..workload import URL, Data, handle
+from ..workload import JOB, URL, Data, handle
 
-# One held connection saves the pool's work on every command.
-client = redis.Redis.from_url(URL, single_connection_client=True, socket_timeout=None)
+if JOB["system"] == "held":
+    client = redis.Redis.from_url(URL, single_connection_client=True, socket_timeout=None)
+else:
+    client = redis.Redis.from_url(URL)
 
 
 def publish(data: Data) -> None:

@@ -159,3 +159,11 @@ def test_a_rate_counts_a_batchs_events(project):
     project.app.drain(20)
     assert [size for size, _ in starts] == [10] * 4
     assert sum(later[1] - earlier[1] for earlier, later in pairwise(starts)) > 0.6
+
+
+def test_a_faster_rate_doesnt_wait_out_the_old_one(project):
+    project.app.publish_many("e", range(3))
+    for rate, handled in (("1/d", 1), ("100/s", 2)):
+        app = project.new_app()
+        app.on("e", name="handle", rate=rate)(lambda event: None)
+        assert app.drain(1.5 if handled == 1 else 20).succeeded == handled
