@@ -1,6 +1,7 @@
 """Data to JSON and back, exactly or not at all."""
 
 import dataclasses
+import functools
 import math
 import sys
 from collections import deque
@@ -19,12 +20,13 @@ SMALLEST_INTEGER, LARGEST_INTEGER = -(2**63), 2**64 - 1
 _ADVICE: dict[type, str] = {bytes: "Decode it, or use base64.", set: "Send a list."}
 _MASK = b"**********"  # what pydantic writes in place of a secret
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS  # orjson would leave out a field such as `_id`
 _SCALARS = frozenset((str, int, bool, type(None)))
 
 
 def encode(data: object, what: str = "data") -> bytes:
     try:
-        encoded = orjson.dumps(data, _convert)
+        encoded = orjson.dumps(data, _convert, _OPTIONS)
     except TypeError as error:
         raise InvalidEvent(_first_fault(data, what, 0) or f"{what} isn't JSON: {error}.") from None
     # orjson writes NaN and infinity as null.
@@ -64,6 +66,9 @@ def is_model(value: object) -> bool:
 
 
 def _convert(value: Any) -> object:
+    kind: type = type(value)
+    if dataclasses.is_dataclass(kind):
+        return {name: getattr(value, name) for name in _field_names(kind)}
     if isinstance(value, Decimal) and value.is_finite():
         return str(value)
     if isinstance(value, float):
@@ -71,11 +76,30 @@ def _convert(value: Any) -> object:
     if isinstance(value, tuple):
         return list(value)
     if is_model(value):
-        # By alias, since that is how a model reads itself back.
-        encoded = orjson.dumps(value.model_dump(mode="json", by_alias=True, round_trip=True))
+        by_alias = _reads_its_aliases(kind)
+        encoded = orjson.dumps(value.model_dump(mode="json", by_alias=by_alias, round_trip=True))
         if not (_MASK in encoded and _first_fault(value, "", 0)):
             return orjson.Fragment(encoded)
     raise TypeError
+
+
+@functools.lru_cache(1024)
+def _field_names(kind: Any) -> list[str]:
+    """Without private fields that the dataclass makes for itself."""
+    return [each.name for each in dataclasses.fields(kind) if each.init or each.name[0] != "_"]
+
+
+@functools.lru_cache(1024)
+def _reads_its_aliases(model: Any) -> bool:
+    """If it doesn't, a field written by its alias would come back as its default."""
+
+    def agrees(schema: object) -> bool:
+        if not isinstance(schema, dict):
+            return not isinstance(schema, list | tuple) or all(map(agrees, schema))
+        written = schema.get("serialization_alias")
+        return written in (None, schema.get("validation_alias")) and agrees([*schema.values()])
+
+    return agrees(model.__pydantic_core_schema__)
 
 
 def _is_finite(data: object) -> bool:
@@ -97,10 +121,8 @@ def _children(data: Any) -> Iterator[tuple[str, object]]:
         yield from (("[…]", value) for value in data)
     elif isinstance(data, Enum):
         yield ".value", data.value
-    elif dataclasses.is_dataclass(data):
-        yield from (
-            (f".{each.name}", getattr(data, each.name)) for each in dataclasses.fields(data)
-        )
+    elif dataclasses.is_dataclass(kind := type(data)):
+        yield from ((f".{name}", getattr(data, name)) for name in _field_names(kind))
     elif is_model(data):
         try:
             dumped = data.model_dump(round_trip=True, warnings=False)
@@ -133,7 +155,7 @@ def _first_fault(data: object, place: str, depth: int, in_model: bool = False) -
     if is_model(data):
         return _model_fault(data, place)
     try:
-        orjson.dumps(data, _convert)
+        orjson.dumps(data, _convert, _OPTIONS)
     except TypeError:
         if isinstance(data, str | dict):
             return f"{place} has text with a lone surrogate, which isn't valid Unicode."

@@ -5,6 +5,7 @@ import functools
 import inspect
 import re
 import sys
+import traceback
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
@@ -53,12 +54,17 @@ def converter_to(shape: Any) -> Converter | None:
     def convert(data: Any) -> Any:
         try:
             # As JSON, so that even a strict model takes a date or a UUID from a string.
-            return adapter.validate_json(orjson.dumps(data))
+            return adapter.validate_json(orjson.dumps(data), by_name=True)
         except pydantic.ValidationError as error:
             faults = error.errors(include_url=False)
-        shown = "; ".join(map(_describe, faults[:MOST_FAULTS_SHOWN]))
-        more = len(faults) - MOST_FAULTS_SHOWN
-        raise Reject(f"Invalid {name}: {shown}" + (f"; and {more:,} more" if more > 0 else ""))
+            shown = "; ".join(map(_describe, faults[:MOST_FAULTS_SHOWN]))
+            if (more := len(faults) - MOST_FAULTS_SHOWN) > 0:
+                shown += f"; and {more:,} more"
+        except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
+            # A validator tripped over the data, and would again. Its words may quote a value.
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            shown = f"{type(error).__name__} in {frame.name}, at `{frame.line}`"
+        raise Reject(f"Invalid {name}: {shown}")
 
     return convert
 

@@ -164,6 +164,82 @@ def test_errors_name_the_field_but_not_its_value(shape, data, named):
     assert raised.value.__context__ is None
 
 
+@dataclass
+class Document:
+    _id: str
+    _lock: object = field(init=False, default_factory=object, compare=False)
+
+    @functools.cached_property
+    def derived(self):
+        return 1
+
+
+def test_a_dataclass_is_written_by_its_fields():
+    document = Document("x")
+    assert document.derived and encode([document]) == b'[{"_id":"x"}]'
+    assert converter_to(Document)({"_id": "x"}) == document
+    with pytest.raises(InvalidEvent, match="of type type"):
+        encode(Document)
+
+
+class Written(BaseModel):
+    total: int = Field(0, serialization_alias="totalAmount")
+
+
+class Read(BaseModel):
+    total: int = Field(0, validation_alias="Total")
+
+
+class Nested(BaseModel):
+    written: list[Written] = Field(alias="all")
+    read: Read
+
+
+@pydantic.dataclasses.dataclass
+class Aliased:
+    total: int = Field(0, alias="Total")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(Written(total=5), Read(Total=5), Aliased(Total=5)),
+        Nested(all=[Written(total=5)], read=Read(Total=5)),
+    ],
+    ids=repr,
+)
+def test_a_field_with_a_one_way_alias_keeps_its_value(model):
+    assert converter_to(type(model))(json.loads(encode(model))) == model
+
+
+def test_an_alias_that_works_both_ways_is_what_travels():
+    assert list(json.loads(encode(ORDER))) == ["id", "placedAt", "total"]
+
+
+def test_data_that_trips_a_validator_is_dead_and_its_batch_goes_on(project):
+    seen = []
+
+    @project.app.on("price", batch_size=10)
+    def batch(events: list[Event[Price]]):
+        seen.extend(event.data.cents for event in events)
+
+    project.app.declare()
+    project.app.publish_many("price", [{"size": "s"}, {"size": "§ecret"}, {"size": "s"}])
+    project.app.drain(20)
+    (letter,) = project.dead("batch")
+    assert seen == [5, 5] and "Invalid Price: KeyError in from_size" in letter.error
+    assert "§" not in letter.error + letter.traceback
+
+
+class Price(BaseModel):
+    cents: int
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def from_size(cls, data):
+        return {"cents": {"s": 5}[data["size"]]}
+
+
 class Reading(BaseModel):
     span: timedelta = timedelta(1)
     by_hour: dict[int, float] = {1: 1.0}
@@ -238,7 +314,7 @@ def test_type_checkers_infer_the_data(tmp_path, checker):
     # They can't follow an editable install.
     (tmp_path / "dispatcher").symlink_to(Path(typed.__file__).parent)
     options = {
-        "mypy": ["--strict", "--follow-imports=silent"],
+        "mypy": ["--strict", "--follow-imports=silent", "--cache-dir=/dev/null"],
         "pyright": ["--pythonpath", sys.executable],
     }
     command = [sys.executable, "-m", checker, *options[checker], "shop.py"]
