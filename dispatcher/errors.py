@@ -31,6 +31,10 @@ class Full(Unavailable):
     """Redis is at its `maxmemory`, or the spool at its limit."""
 
 
+class SpoolFull(Full):
+    """Redis is unavailable, and the spool has no room."""
+
+
 class RequestFailed(DispatcherError):
     """A request had no single responder, or its responder raised."""
 

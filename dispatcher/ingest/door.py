@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ..app import Dispatcher
-from ..errors import ConfigError, DispatcherError, Full, InvalidEvent, Unavailable
+from ..errors import ConfigError, DispatcherError, Full, InvalidEvent, SpoolFull, Unavailable
 from ..lines import BadLine, publish_lines
 from ..topics import check_pattern, check_topic, matches
 from ..units import parse_duration
@@ -86,7 +86,7 @@ class Door:
         if isinstance(error, Unavailable) and error.event_id:
             answer["id"] = error.event_id
         # A full spool means that Redis is down, which slowing down won't cure.
-        redis_is_full = isinstance(error, Full) and "The spool at" not in str(error)
+        redis_is_full = isinstance(error, Full) and not isinstance(error, SpoolFull)
         return 429 if redis_is_full else 503, answer
 
     async def _answer(self, request: Request) -> tuple[int, dict[str, Any]]:
@@ -103,7 +103,8 @@ class Door:
             check_local_program(request)
         query = [pair for pair in query if pair[0] != "token"]
         if path.startswith("/events/"):
-            return 202, await self._publish(request, path.removeprefix("/events/"), query)
+            topic = path.removeprefix("/events/").removesuffix("/")
+            return 202, await self._publish(request, topic, query)
         if path == "/drain":
             return 200, await self._drain(request, dict(query))
         raise Refusal(404, "There is nothing here. Publish with POST /events/TOPIC.")
@@ -172,6 +173,8 @@ class Door:
             max_time = parse_duration(query.get("max_time", most), "max_time")
         except ConfigError as error:
             raise InvalidEvent(str(error)) from None
+        if not max_time:
+            raise InvalidEvent("max_time must be longer than zero.")
         wait = flag_from_text(query.get("wait", "false"), "wait")
         return await self._drainer.run(self._app.settings, min(max_time, most), wait)
 
@@ -179,6 +182,7 @@ class Door:
 def _options(request: Request, query: Pairs) -> dict[str, Any]:
     options, headers = options_from_text(query), request.headers
     if (key := headers.get("idempotency-key")) is not None:
+        key = key.encode("latin-1").decode(errors="backslashreplace")  # UTF-8, as ?id= is
         # The header's standard puts it in quotes, and most clients don't.
         key = key[1:-1] if len(key) > 1 and key[0] == key[-1] == '"' else key
         if options.setdefault("id", key) != key:

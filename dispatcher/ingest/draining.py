@@ -3,8 +3,10 @@
 import asyncio
 import os
 import sys
+import tempfile
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import orjson
 
@@ -22,11 +24,13 @@ class Drainer:
             raise Refusal(429, "A drain is running already.", {"Retry-After": "5"})
         self._busy = True
         try:
-            return await self._run(settings, max_time, wait)
+            # Not a pipe, which a program that a handler left running would hold open.
+            with tempfile.NamedTemporaryFile("ab") as output:
+                return await self._run(settings, max_time, wait, output)
         finally:
             self._busy = False
 
-    async def _run(self, settings: Settings, max_time: float, wait: bool) -> Any:
+    async def _run(self, settings: Settings, max_time: float, wait: bool, output: IO[bytes]) -> Any:
         # The URL may hold a password, so it stays off the command line.
         shared = {"URL": settings.url, "NAMESPACE": settings.namespace}
         shared["CONFIG"] = str(settings.config_file or "")
@@ -35,20 +39,25 @@ class Drainer:
             *("--max-time", f"{max_time:.3f}", *["--wait"] * wait),
             env=os.environ | {f"DISPATCHER_{k}": value for k, value in shared.items() if value},
             stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
+            stdout=output,
         )
-        assert process.stdout
-        tail = b""
         try:
-            # What handlers print comes first, and belongs in this process's log.
-            while output := await process.stdout.read(2**16):
-                print(output.decode(errors="replace"), end="", flush=True)
-                tail = (tail + output)[-4096:]
             status = await process.wait()
         finally:
             with suppress(ProcessLookupError):
                 process.terminate()
-        start = tail.rfind(b'{"succeeded":')
-        if status or start < 0:
+            counts = await asyncio.to_thread(_pass_on, Path(output.name))
+        if status or not counts:
             raise Refusal(503, "The drain failed. The cause is in the door's log.")
-        return orjson.loads(tail[start:].splitlines()[0])
+        return orjson.loads(counts)
+
+
+def _pass_on(output: Path) -> str | None:
+    """Copies what the handlers printed to this process's log, and returns the drain's counts."""
+    counts = None
+    with output.open(encoding="utf-8", errors="replace") as lines:
+        for line in lines:
+            print(line, end="", flush=True)
+            if (start := line.rfind('{"succeeded":')) >= 0:
+                counts = line[start:]
+    return counts

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from ..draft import DEDUPE_MS, Draft
-from ..errors import ConfigError, Full, RequestFailed, RequestTimeout, Unavailable
+from ..errors import ConfigError, Full, RequestFailed, RequestTimeout, SpoolFull, Unavailable
 from ..settings import Settings
 from .endpoint import Argument, Call, Endpoint
 from .link import Link, Operation, Wait
@@ -146,7 +146,7 @@ class Producer:
                 f"{error} The spool's disk didn't answer in time.", event_id
             ) from None
         if failure := written.exception():
-            kind = Full if isinstance(failure, Full) else Unavailable
+            kind = SpoolFull if isinstance(failure, Full) else Unavailable
             raise kind(f"{error} {failure}", event_id) from None
 
     def cancel(self, event_id: str) -> Operation[bool]:

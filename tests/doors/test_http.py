@@ -1,6 +1,8 @@
 """`dispatcher ingest` and the mounted door, over real sockets."""
 
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -104,6 +106,17 @@ def test_an_idempotency_key_makes_a_repeat_add_nothing(site, door):
         assert answer.json == {"id": "k2", "count": 2}
     assert data_in(site) == [1, 2, 3]
     assert door.post("/events/a?id=x", Idempotency_Key="y").status == 400
+
+
+def test_an_idempotency_key_is_utf_8_like_an_id(site, door):
+    assert door.post("/events/a", "1", Idempotency_Key="é".encode()).json == {"id": "é"}
+    door.post("/events/a?id=%C3%A9", "2")
+    assert data_in(site) == [1]
+
+
+def test_a_slash_at_the_end_isnt_part_of_the_topic(site, door):
+    door.post("/events/user.created/?key=1")
+    assert [event["topic"] for event in stored(site)] == ["user.created"]
 
 
 @pytest.mark.parametrize(
@@ -280,7 +293,7 @@ def test_post_drain_runs_handlers_elsewhere_one_drain_at_a_time(project):
     """)
     door = open_door(project)
     door.post("/events/a")
-    assert door.post("/drain?max_time=soon").status == 400
+    assert door.post("/drain?max_time=soon").status == door.post("/drain?max_time=0").status == 400
     assert door.post("/drain", Origin="null").status == 403
     with ThreadPoolExecutor() as pool:
         first = pool.submit(door.post, "/drain")
@@ -290,15 +303,24 @@ def test_post_drain_runs_handlers_elsewhere_one_drain_at_a_time(project):
         project.release()
         answer = first.result()
     assert (answer.status, answer.json["succeeded"], answer.json["waiting"]) == (200, 2, 0)
+    assert project.log().count("no newline") == 2
     (project.folder / "handlers.py").write_text("raise SystemExit")
     assert door.post("/drain").status == 503
 
 
-def test_a_drain_ends_at_drain_time_whatever_is_asked(project):
-    project.write('app.on("a", name="work")(record)')
+def test_a_drain_ends_at_drain_time_whatever_is_asked_or_left_running(project, cleanup):
+    project.write("""
+        import subprocess
+
+        @app.on("a")
+        def work(event):
+            record(subprocess.Popen(["sleep", "300"], start_new_session=True).pid)
+    """)
+    cleanup.callback(lambda: [os.kill(pid, signal.SIGKILL) for pid in project.records()])
+    project.app.publish("a")
     door = open_door(project, env={"DISPATCHER_INGEST_DRAIN_TIME": "4"})
     began = time.monotonic()
-    assert door.post("/drain?wait&max_time=1h").status == 200
+    assert door.post("/drain?wait&max_time=1h").json["succeeded"] == 1
     assert 4 <= time.monotonic() - began < 50
 
 
