@@ -25,7 +25,9 @@ def python(project, *arguments, **variables):
 def test_the_checks_that_run_inside_a_project(project):
     shutil.copytree(Path(__file__).with_name("django_project"), project.folder, dirs_exist_ok=True)
     variables = {"DJANGO_SETTINGS_MODULE": "settings", "NAMESPACE": project.namespace}
-    python(project, "-m", "pytest", "-q", "--tb=short", "checks.py", **variables)
+    options = ["-q", "--tb=short", "-p", "dispatcher.testing.plugin", "-p", "no:cacheprovider"]
+    variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    python(project, "-m", "pytest", *options, "checks.py", **variables)
 
 
 def test_the_example_under_gunicorn_and_manage_py(project, spawn):
@@ -42,7 +44,16 @@ def test_the_example_under_gunicorn_and_manage_py(project, spawn):
     assert site.post("/donations", "email=ada@example.org", Content_Type=form).status == 201
     wait_for(lambda: "Thank you, ada@example.org" in project.log(), 60)
     wait_for(lambda: "A receipt for ada@example.org" in project.log())
-    python(project, "manage.py", "dispatcher", "publish", "a", "1", **variables)
+    python(
+        project,
+        "manage.py",
+        "dispatcher",
+        "publish",
+        "a",
+        "1",
+        "--settings=mysite.settings",
+        **variables,
+    )
     project.run(
         "declare", "mysite.events:app", "--check", env={"REDIS_URL": variables["REDIS_URL"]}
     )

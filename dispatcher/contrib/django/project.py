@@ -8,10 +8,15 @@ from typing import Any
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django import db
 from django.conf import settings
+from django.core.cache import BaseCache, caches, close_caches
+from django.core.signals import setting_changed
+from django.dispatch import receiver
 
 from ...app import Dispatcher
 from ...errors import ConfigError
 from ...handler import Handler
+
+_idle_caches: list[dict[str, BaseCache]] = []
 
 
 def project_settings() -> dict[str, Any]:
@@ -34,6 +39,7 @@ def project_app() -> Dispatcher:
     except ConfigError as error:
         raise ConfigError(f"settings.DISPATCHER: {error}") from None
     app.middleware(_fresh_connections)
+    app.middleware(_reused_caches)
     return app
 
 
@@ -45,6 +51,26 @@ def _fresh_connections(event: object) -> Iterator[None]:
         yield
     finally:
         db.close_old_connections()
+
+
+def _reused_caches(event: object) -> Iterator[None]:
+    """Django keeps them in context variables, so each attempt would connect to its cache anew."""
+    try:
+        borrowed = _idle_caches.pop()
+    except IndexError:
+        borrowed = {alias: caches.create_connection(alias) for alias in caches}
+    for alias, cache in borrowed.items():
+        caches[alias] = cache
+    try:
+        yield
+    finally:
+        close_caches()
+        _idle_caches.append(borrowed)
+
+
+@receiver(setting_changed)
+def _forget_caches(**_: object) -> None:
+    _idle_caches.clear()
 
 
 class DjangoDispatcher(Dispatcher):

@@ -8,6 +8,7 @@ from datetime import timedelta
 from importlib import import_module
 
 import pytest
+import redis
 from django.db import transaction
 from django.test import override_settings
 from django.utils import timezone
@@ -85,6 +86,21 @@ def test_each_attempt_has_a_fresh_connection_which_is_closed_after(dispatcher_re
     for connection, _ in handlers.used:
         with pytest.raises(sqlite3.ProgrammingError, match="closed"):
             connection.execute("SELECT 1")
+
+
+@pytest.mark.parametrize("topic", ["visit.blocking", "visit.async"])
+def test_attempts_share_cache_connections_but_no_language(dispatcher_redis, topic):
+    cache = {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": dispatcher_redis}
+    app.declare()
+    app.publish_many(topic, range(100))
+    with (
+        override_settings(CACHES={"default": cache}),
+        app._all_using(url=dispatcher_redis, concurrency=2),
+    ):
+        assert app.drain(30).succeeded == 100
+    with redis.from_url(dispatcher_redis) as client:
+        assert client.info("stats")["total_connections_received"] < 50
+        assert len(client.keys(":1:visit-*")) == 100
 
 
 def test_a_task_from_ready_to_successful(dispatcher_redis):

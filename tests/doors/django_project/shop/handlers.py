@@ -2,7 +2,9 @@ import threading
 from dataclasses import dataclass
 
 from asgiref.sync import sync_to_async
+from django.core.cache import cache
 from django.db import connection
+from django.utils import translation
 
 from dispatcher import Event
 from dispatcher.contrib.django import app
@@ -34,3 +36,15 @@ def blocking(event: Event[Query]):
 async def asynchronous(event: "Event[Query]"):
     await sync_to_async(query)()
     assert not event.data.fail
+
+
+@app.on("visit.blocking", attempts=1)
+def visit(event):
+    assert translation.get_language() == "en-us"
+    translation.activate("fr")
+    cache.set(f"visit-{event.data}", 1)
+
+
+@app.on("visit.async", attempts=1)
+async def visit_async(event):
+    await sync_to_async(visit)(event)
