@@ -11,7 +11,7 @@ import orjson
 
 from ..app import Dispatcher
 from ..codec import encode, is_model
-from ..draft import DEDUPE_MS, Draft, PublishOptions, draft
+from ..draft import DEBOUNCES_IN_LONGEST_WAIT, DEDUPE_MS, Draft, PublishOptions, draft
 from ..errors import RequestFailed, Unavailable
 from ..event import Context, Data, Event
 from ..settings import Settings
@@ -45,6 +45,8 @@ def _published(body: bytes, stored: Mapping[str, Any]) -> Published:
             options[name] = datetime.fromtimestamp(value / 1000, UTC)
         elif name == "delay":
             options[name] = max(value - 1, 0) / 1000
+        elif name == "debounce" and stored["longest_wait"] != value * DEBOUNCES_IN_LONGEST_WAIT:
+            options[name] = (value / 1000, stored["longest_wait"] / 1000)
         elif name in ("expires_in", "debounce") or (name == "dedupe_for" and value != DEDUPE_MS):
             options[name] = value / 1000
     options |= {"unique": True} if "unique" in stored else {}

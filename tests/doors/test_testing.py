@@ -71,6 +71,13 @@ def test_capture_needs_no_redis_and_encodes_as_publish_does(tmp_path, monkeypatc
         app.request("quote")
 
 
+@pytest.mark.parametrize("debounce", [2, (2, 5)])
+def test_a_debounce_shows_as_it_was_given(debounce):
+    event = make_event("a")
+    event.emit("b", key=1, debounce=debounce)
+    assert event.emitted[0].options == {"debounce": debounce}
+
+
 def test_after_capture_the_app_publishes_again(project):
     project.app.publish("before")
     with capture(project.app) as outer:
