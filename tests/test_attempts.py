@@ -8,9 +8,10 @@ import subprocess
 import time
 from contextlib import suppress
 
+import pydantic
 import pytest
 
-from dispatcher import Retry
+from dispatcher import Event, Retry
 
 from .support.project import COMMAND, clean_environment
 
@@ -104,3 +105,25 @@ def test_drain_shows_its_progress_on_a_terminal(project):
                 shown += data
     os.close(ours)
     assert b"Draining" in shown and b"100 succeeded" in shown
+
+
+def test_an_event_whose_validator_breaks_fails_alone_in_its_batch(project):
+    class Model(pydantic.BaseModel):
+        number: int
+
+        def model_post_init(self, context):
+            if self.number == 1:
+                raise OSError("the validator's database is down")
+
+    seen = []
+
+    @project.app.on("e", batch_size=4, attempts=1)
+    def handle(events: list[Event[Model]]):
+        seen.extend(event.data.number for event in events)
+
+    project.app.publish_many("e", [{"number": number} for number in range(4)])
+    project.app.drain(10)
+    assert (seen, [letter.data for letter in project.dead("handle")]) == (
+        [0, 2, 3],
+        [{"number": 1}],
+    )

@@ -4,8 +4,10 @@ import asyncio
 import time
 from collections.abc import Iterator
 from itertools import count
+from statistics import median
 
 import orjson
+import psutil
 
 from dispatcher.store.spool import Spool
 from tests.support.waiting import wait_for
@@ -231,3 +233,28 @@ def listeners(rig: Rig) -> Iterator[Figure]:
 
     label = f"publish to one of {len(others) + 1:,} listeners"
     yield from percentiles(label, [seconds(round_trip) for _ in range(1000)])
+
+
+@case()
+def history(rig: Rig) -> Iterator[Figure]:
+    """CPU time of the runner and Redis, which swings less than a rate does."""
+    handler = "app.on('e', name='h')(lambda event: None)\n"
+    rig.write(handler)
+    unrecorded = "import dispatcher.store.history as h\nh.add_runs = h.add_time = lambda *_: None\n"
+    rig.write(handler + unrecorded, module="unrecorded")
+    samples: dict[str, list[float]] = {"handlers": [], "unrecorded": []}
+    for module in [*samples] * 7:
+        keeper = rig.subscribe(f"{module}:app")
+        both = [
+            psutil.Process(pid)
+            for pid in (rig.subscriber(keeper).runner_pid, rig.server.process.pid)
+        ]
+        rig.operator.pause("shop.h")
+        rig.preload(200_000)
+        before = sum(sum(each.cpu_times()[:2]) for each in both)
+        rig.drain_rate(200_000, lambda: None)
+        samples[module].append((sum(sum(each.cpu_times()[:2]) for each in both) - before) / 0.2)
+        keeper.terminate()
+        keeper.wait()
+    yield "CPU per drained event", median(samples["handlers"]), "µs"
+    yield "the same without recording times", median(samples["unrecorded"]), "µs"

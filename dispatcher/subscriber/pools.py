@@ -38,7 +38,6 @@ class Pool:
             slot = Slot(self._first_slot + len(self.slots), self._desk)
             self.slots[slot.number] = slot
             self._start_worker(slot)
-        self._wake_one()
 
     def turned_at(self) -> float:
         return monotonic()
@@ -46,7 +45,7 @@ class Pool:
     def _start_worker(self, slot: Slot) -> None:
         raise NotImplementedError
 
-    def _wake_one(self) -> None:
+    def wake_one(self) -> None:
         """Each worker that wakes to a queue wakes the next, so quick jobs need only one or two."""
         raise NotImplementedError
 
@@ -71,7 +70,7 @@ class ThreadPool(Pool):
         name = f"dispatcher-{slot.number}"
         threading.Thread(target=self._work, args=[slot], name=name, daemon=True).start()
 
-    def _wake_one(self) -> None:
+    def wake_one(self) -> None:
         if self._bell.empty():
             self._bell.put(True)
 
@@ -85,7 +84,7 @@ class ThreadPool(Pool):
         queue, nudge, fresh_context = self.queue, self._desk.nudge, self._desk.context.copy
         while self._bell.get():
             if len(queue) > 1:
-                self._wake_one()
+                self.wake_one()
             while queue:
                 try:
                     job = queue.popleft()
@@ -170,7 +169,7 @@ class TaskPool(Pool):
             self._work(slot, context), context=context
         )
 
-    def _wake_one(self) -> None:
+    def wake_one(self) -> None:
         self._loop.call_soon_threadsafe(self._release_one)
 
     def _release_one(self) -> None:

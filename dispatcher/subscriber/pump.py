@@ -42,6 +42,7 @@ class Pump:
         self._named: dict[str, Served] = {}
         self._due_at: dict[Served, float] = {}
         self._busy: set[Served] = set()
+        self._fed: set[Pool] = set()
         self._woken: deque[Served] = deque()
         self._calls = 0
         self._round_trip = 0.001
@@ -112,6 +113,7 @@ class Pump:
             return self.nudge()
         try:
             self._step()
+            self._wake_workers()
             if self._woken or self._pending or monotonic() + self._pause() < self._wakes_at:
                 self.nudge()
         finally:
@@ -141,10 +143,14 @@ class Pump:
         sweeping = self._needs_sweep and not self._pending
         try:
             if sweeping:
+                self._wake_workers()
                 self._sweep()
             request = self._pending = self._pending or self._next_request(
                 now, even_if_empty=sweeping
             )
+            # As late as possible: a worker that took the GIL before the call was sent would leave
+            # Redis idle for a whole batch.
+            self._wake_workers()
             if not request:
                 return False
             reply = self.claims.exchange(request)
@@ -162,6 +168,10 @@ class Pump:
         self._accept(request, reply, now)
         self._pending, self._error, self._settling = None, None, False
         return True
+
+    def _wake_workers(self) -> None:
+        while self._fed:
+            self._fed.pop().wake_one()
 
     def _sweep(self) -> None:
         self._needs_sweep = False
@@ -269,6 +279,7 @@ class Pump:
         served.in_hand += count
         pool.in_hand += count
         self._busy.add(served)
+        self._fed.add(pool)
         for at, stands_for in history.sampled(tickets):
             history.add_time(
                 served.measures, "wait", (now_ms - due_ms(tickets[at])) / 1000, stands_for

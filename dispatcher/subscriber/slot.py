@@ -99,7 +99,7 @@ class Slot:
         for ticket, entry in entries:
             try:
                 self._batch.append((ticket, self._read(served, entry)))
-            except (verdicts.Unreadable, Reject) as error:
+            except Exception as error:
                 self._fail(served, [(ticket, None)], verdicts.failed(error, 1))
         if not self._batch:
             raise NothingToRun
