@@ -1,6 +1,7 @@
 """Finding a supervisord and its children among the system's processes, and ending them."""
 
 import os
+import re
 import signal
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -91,22 +92,49 @@ def orphans(address: Address) -> list[psutil.Process]:
     for process in psutil.process_iter():
         with suppress(*GONE):
             pid = process.pid
-            # supervisord makes each a group's leader. What has a session of its own is a runner,
-            # which follows its keeper, or a daemon that a handler meant to leave running.
+            # supervisord makes each a group's leader. What has a session of its own is a runner or
+            # its lifeline, which follow their keeper, or a daemon that a handler meant to leave.
             if (
                 os.getpgid(pid) == pid != os.getsid(pid)
                 and pid != os.getpgrp()
-                and process.environ().get("SUPERVISOR_SERVER_URL") == address.url
+                and _descends_from(address, process)
                 and _may_be_ours(process)
                 and is_alive(process)
-                and (process.ppid() == 1 or not _is_a_supervisord(psutil.Process(process.ppid())))
+                and not _is_looked_after(address, process)
             ):
                 found.append(process)
     return found
 
 
+def _descends_from(address: Address, process: psutil.Process) -> bool:
+    return process.environ().get("SUPERVISOR_SERVER_URL") == address.url
+
+
+def _is_looked_after(address: Address, process: psutil.Process) -> bool:
+    """By a supervisord, or by one of its programs, whose job it is."""
+    if process.ppid() == 1:
+        return False
+    parent = psutil.Process(process.ppid())
+    with suppress(psutil.AccessDenied):  # systemd --user adopts orphans, and hides its variables
+        return _is_a_supervisord(parent) or _descends_from(address, parent)
+    return False
+
+
+def is_supervisord_here(pid: int) -> bool:
+    """One in a container, or on another host, tells of pids that are other processes' here."""
+    with suppress(*GONE):
+        return _is_a_supervisord(psutil.Process(pid))
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)  # root's, on a system that hides those
+    return False
+
+
 def _is_a_supervisord(process: psutil.Process) -> bool:
-    names = {Path(word).name for word in process.cmdline()[:4]}
+    """Not a command that only names one, as sudo or grep may."""
+    words = [Path(word).name for word in process.cmdline()[:5]]
+    names = set(words if words and re.search(r"(?i)python|pypy", words[0]) else words[:1])
     return not names.isdisjoint({"supervisord", "supervisor.supervisord"})
 
 
@@ -124,5 +152,15 @@ def end(processes: Sequence[psutil.Process], seconds: float) -> None:
 
 
 def kill(processes: Sequence[psutil.Process]) -> None:
+    leaders = []
+    for process in filter(is_alive, processes):
+        with suppress(*GONE):
+            if os.getsid(process.pid) == process.pid:
+                leaders.append(process.pid)
+    # The keeper goes first, or it would count its runner's death against the running events.
     send(processes, signal.SIGKILL)
+    # A handler's background job may have lost its parent, but it is still in its runner's group.
+    for leader in leaders:
+        with suppress(OSError):
+            os.killpg(leader, signal.SIGKILL)
     wait_until(lambda: not any(map(is_alive, processes)), 10)

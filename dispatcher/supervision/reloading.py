@@ -36,7 +36,7 @@ def reload(stack: Stack) -> list[Subscriber]:
 
 
 def _running_subscribers(stack: Stack) -> list[ProgramState]:
-    found, launch = stack.supervisord.report(), stack.supervisord.folder.launch()
+    found, launch = stack.supervisord.local_report(), stack.supervisord.folder.launch()
     programs = [p for p in found.programs if p.role == "subscriber" and p.state != "STOPPED"]
     if not programs:
         raise ConfigError(

@@ -85,7 +85,7 @@ class Stack:
     def _settled_report(self) -> Report:
         patience = stop_seconds(self.settings) + REDIS_STOP_SECONDS
         wait_until(lambda: self.supervisord.report().state != "stopping", patience)
-        return self.supervisord.report()
+        return self.supervisord.local_report()
 
     def _described(self, launch: Launch) -> Launch:
         settings = self.settings
@@ -168,9 +168,16 @@ class Stack:
     def stop(self) -> bool:
         """Returns whether anything was running. The watchdog then leaves it stopped."""
         supervisord = self.supervisord
-        found = supervisord.report()
+        found = supervisord.local_report()
         if supervisord.is_users_own:
+            if found.state in ("dead", "unreachable"):
+                raise DispatcherError(
+                    f"The supervisord of {supervisord.address.conf} is {found.state}, so nothing "
+                    "was stopped. Run `dispatcher watchdog` to revive it, then try again."
+                )
             self._stop(running := [each for each in found.programs if each.state != "STOPPED"])
+            if running:
+                supervisord.remember(supervisord.report())
             return any(each.is_up for each in running)
         supervisord.folder.record(None)
         if process := processes.find_supervisord(supervisord.address) or next(

@@ -91,6 +91,16 @@ class Supervisord:
         crashed = self.address.pidfile.exists() or processes.orphans(self.address)
         return Report("dead" if crashed or rebooted else "stopped")
 
+    def local_report(self) -> Report:
+        """For whoever may go on to signal the pids in it."""
+        found = self.report()
+        if found.state == "running" and not processes.is_supervisord_here(found.pid or 0):
+            raise ConfigError(
+                f"The supervisord at {self.address.url} runs in a container or on another host. "
+                "Run this command there."
+            )
+        return found
+
     def is_alive(self) -> bool:
         """A cheaper look than `report`, for one whose start was recorded."""
         launch = self.folder.launch()

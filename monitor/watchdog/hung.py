@@ -25,7 +25,7 @@ LONGEST_USUAL_SILENCE_SECONDS = 7.0
 @dataclass(frozen=True)
 class Symptom:
     text: str
-    confirm_seconds: float = CONFIRM_SECONDS
+    confirm_seconds: float
     progress: int = 0  # if this moves, it isn't the same symptom
 
 
@@ -80,7 +80,7 @@ def _is_their_store(supervisord: Supervisord, operator: Operator, one_is_here: b
 
 def symptom_of(subscriber: Subscriber | None, status: Status, patience: float) -> Symptom | None:
     if not subscriber or subscriber.silent_seconds > LONGEST_USUAL_SILENCE_SECONDS:
-        return Symptom("had stopped sending heartbeats")
+        return Symptom("had stopped sending heartbeats", CONFIRM_SECONDS)
     if subscriber.running or subscriber.stopping:
         return None
     served = set(subscriber.handlers)
@@ -88,7 +88,7 @@ def symptom_of(subscriber: Subscriber | None, status: Status, patience: float) -
     if not starved:
         return None
     ended = sum(each.totals[kind] for each in starved for kind in ("succeeded", "failed"))
-    return Symptom(f"was idle while {starved[0].name} had work waiting", progress=ended)
+    return Symptom(f"was idle while {starved[0].name} had work waiting", CONFIRM_SECONDS, ended)
 
 
 def _starves(handler: Handler, patience: float) -> bool:

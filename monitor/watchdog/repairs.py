@@ -30,7 +30,7 @@ def watch(settings: Settings) -> Iterator[str]:
     with supervisord.folder.locked(wait=False) as ours:
         if not ours:
             return
-        found, repairs, failure = supervisord.report(), [], None
+        found, repairs, failure = supervisord.local_report(), [], None
         try:
             for repair in _repairs(supervisord, found, options):
                 repairs.append(repair)

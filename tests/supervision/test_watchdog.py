@@ -3,12 +3,15 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from types import SimpleNamespace
+from xmlrpc.server import SimpleXMLRPCServer
 
 import pytest
-from dispatcher_monitor.watchdog import hung
+from dispatcher_monitor.watchdog import hung, watch
 
 from dispatcher.paths import socket_path
+from dispatcher.supervision import processes
 
 from ..support.project import clean_environment
 from ..support.waiting import free_port, wait_for
@@ -78,6 +81,76 @@ def test_it_signals_no_stranger_that_has_the_recorded_pid_or_looks_like_ours(sit
     assert working_in(site.folder) == []
 
 
+@pytest.fixture
+def spawn(cleanup):
+    def start(command, **options):
+        process = cleanup.enter_context(subprocess.Popen(command, text=True, **options))
+        cleanup.callback(process.kill)
+        return process
+
+    return start
+
+
+def test_a_command_that_only_mentions_supervisord_isnt_taken_for_it(site, spawn):
+    address = site.supervisord.address
+    # As sudo or tini would show, in front of the real one.
+    wrapper = spawn(
+        ["sh", "-c", "read _", "supervisord", "-c", address.conf], stdin=subprocess.PIPE
+    )
+    assert site.run("down").stdout == "Nothing was running.\n"
+    assert wrapper.poll() is None
+
+
+def test_a_job_that_a_program_started_is_no_orphan(site, spawn):
+    """Such as a handler's `timeout 60 convert`, or a person's editor under a supervised sshd."""
+    address = site.supervisord.address
+    job = "import subprocess as s; print(s.Popen('cat', process_group=0).pid, flush=True); input()"
+    program = spawn(
+        [sys.executable, "-c", job],
+        process_group=0,
+        env=clean_environment(SUPERVISOR_SERVER_URL=address.url),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    )
+    assert not is_gone(int(program.stdout.readline()))
+    assert [each.pid for each in processes.orphans(address)] == [program.pid]
+
+
+def test_the_pids_of_a_supervisord_in_a_container_are_not_used_here(new_site, spawn, cleanup):
+    stranger = spawn(SLEEPER)
+    server = cleanup.enter_context(SimpleXMLRPCServer(("127.0.0.1", 0), logRequests=False))
+    server.register_function(lambda: stranger.pid, "supervisor.getPID")
+    for method in ("getAllConfigInfo", "getAllProcessInfo"):
+        server.register_function(list, f"supervisor.{method}")
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    cleanup.callback(server.shutdown)
+    site = new_site(**{"supervisor.config": "own.conf"})
+    (site.folder / "own.conf").write_text(OWN_SUPERVISORD.format(port=server.server_address[1]))
+
+    for command in (["watchdog"], ["down"], ["reload"], ["up", "--detach"]):
+        assert "in a container or on another host" in site.run(*command, check=False).stderr
+    assert stranger.poll() is None
+    assert not (site.data / "launch.json").exists()  # or a later pass would run the stranger
+
+
+def test_a_replaced_subscriber_leaves_no_background_job_of_a_handler(site):
+    site.write("""
+        @app.on("order.placed")
+        def take(event):
+            os.system("sleep 300 & echo $! > job")
+            record("started")
+            until_released()
+    """)
+    site.up()
+    site.app.publish("order.placed")
+    site.await_records(1, 30)
+    # The whole family, so that the keeper's lifeline can't do it.
+    processes.send(processes.family(site.program("subscriber-1").pid), signal.SIGSTOP)
+    job = int((site.folder / "job").read_text())
+    assert "was frozen. Replaced it." in site.watchdog()
+    wait_for(lambda: is_gone(job), 5)
+
+
 def test_it_leaves_a_shutdown_alone_until_a_reboot(site):
     assert site.watchdog() == ""
     site.up()
@@ -122,7 +195,16 @@ def test_left_running_it_replaces_a_frozen_supervisord(site):
     assert site.counts() == [1, 1, 1]
 
 
-def test_it_blames_no_subscriber_for_redis_and_replaces_one_that_is_stuck(new_site, own_redis):
+@pytest.fixture
+def hasty_pass(monkeypatch):
+    """A pass that watches a suspect for one second instead of eight."""
+    monkeypatch.setattr(hung, "CONFIRM_SECONDS", 1.0)
+    return lambda site: "\n".join(watch(site.app.settings))
+
+
+def test_it_blames_no_subscriber_for_redis_and_replaces_one_that_is_stuck(
+    new_site, own_redis, hasty_pass
+):
     server = own_redis()
     site = new_site(url=server.url, **{"watchdog.patience": 0})
     site.write(RECORD_ALL + 'if (HERE / "hang").exists() and first_time("hang"): until_released()')
@@ -140,7 +222,7 @@ def test_it_blames_no_subscriber_for_redis_and_replaces_one_that_is_stuck(new_si
     assert not is_gone(stuck)
 
     server.start()
-    assert f"(pid {stuck}) had stopped sending heartbeats" in site.watchdog()
+    assert f"(pid {stuck}) had stopped sending heartbeats" in hasty_pass(site)
     site.assert_flowing()
 
 
@@ -191,17 +273,19 @@ def test_it_works_with_the_users_own_supervisord(new_site):
     assert site.run("watchdog", "--namespace", "not-theirs", env=impatient).stdout == ""
 
     site.kill_supervisord()
+    assert "is dead, so nothing was stopped" in site.run("down", check=False).stderr
     assert "Ended 2 orphans" in site.watchdog()
     site.assert_flowing()
     assert site.counts() == [1, 1, 1]
 
     site.run("reload")
     site.run("down")
+    assert len(site.supervisord.folder.launch().stopped) == 2  # for a revival before any pass
     assert site.watchdog() == ""
     assert site.counts() == [1, 0, 0]
 
 
-def test_it_replaces_a_subscriber_that_beats_but_claims_nothing(new_site):
+def test_it_replaces_a_subscriber_that_beats_but_claims_nothing(new_site, hasty_pass):
     site = new_site(**{"watchdog.patience": 0})
     site.write(
         RECORD_ALL
@@ -214,7 +298,7 @@ if sys.argv[1:] and first_time("deaf"):  # the first runner
     )
     site.up()
     site.app.publish("order.placed", "waiting")
-    assert "was idle while shop.take had work waiting. Replaced it." in site.watchdog()
+    assert "was idle while shop.take had work waiting. Replaced it." in hasty_pass(site)
     assert site.await_records(1, 60) == ["waiting"]
 
 
