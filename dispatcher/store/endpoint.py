@@ -146,6 +146,11 @@ class Endpoint:
         if code in PASSING:
             self.generation += code in ("MOVED", "READONLY", "UNBLOCKED")
             return None
+        if code == "CROSSSLOT":  # only an adopted list has keys outside the namespace
+            return ConfigError(
+                "On a Cluster, an adopted list's name can have a } only to close a hash tag, as in "
+                "{shop}:jobs. Rename the list. Its entries were left as they are."
+            )
         if code == "OOM":
             return Full(f"Redis at {label} is full. Let subscribers catch up, or raise maxmemory.")
         if code == "INVALID":

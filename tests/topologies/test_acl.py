@@ -28,7 +28,11 @@ def test_the_rule_set_has_exactly_the_commands_that_scripts_use(redis_server):
     files = (file for file in scripts.FOLDER.rglob("*.lua") if file.stem != "permitted")
     words = re.findall(r"'([A-Z]{3,})'", " ".join(file.read_text() for file in files))
     used = {word.lower() for word in words} & redis_server.client.command().keys()
-    used = used - {"pubsub"} | {"pubsub|shardnumsub", "rpop"}  # Python names that one
+    used = used - {"pubsub"} | {
+        "pubsub|numsub",
+        "pubsub|shardnumsub",
+        "rpop",
+    }  # Python names that one
     assert used | OUTSIDE_SCRIPTS == COMMANDS
 
 

@@ -6,7 +6,8 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 
 import pytest
 import uvloop
@@ -98,6 +99,33 @@ def test_an_idle_publisher_leaves_a_deposed_primary_that_still_takes_writes(tmp_
         wait_for(lambda: not publishers(old), 7, "the connection is cut")
         project.app.publish("e", 2)
         assert deployment.primary.client.llen(project.key("unrouted")) == 2
+
+
+@pytest.mark.parametrize(
+    "topology", [Sentinels, partial(Cluster, replicate="{shop}")], ids=["sentinel", "cluster"]
+)
+def test_waiting_for_every_replica_loses_nothing_in_a_forced_failover(
+    topology, tmp_path, new_project
+):
+    with topology(tmp_path, replicas=2) as deployment:
+        project = new_project(deployment.url, namespace="shop", replicas=2, deadline=1)
+        confirmed, over = [], threading.Event()
+
+        def publish():
+            while not over.wait(0.002):
+                with suppress(Unavailable):
+                    confirmed.append(project.app.publish("e"))
+
+        publishing = threading.Thread(target=publish, daemon=True)
+        publishing.start()
+        wait_for(lambda: len(confirmed) > 20)
+        deployment.force_over()
+        deployment.await_election()
+        over.wait(0.5)  # the old primary still takes writes
+        over.set()
+        publishing.join()
+        kept = b"".join(deployment.primary.client.lrange(project.key("unrouted"), 0, -1))
+        assert [each for each in confirmed if each.encode() not in kept] == []
 
 
 def test_a_forked_publisher_follows_a_failover_of_its_own_accord(tmp_path, new_project):

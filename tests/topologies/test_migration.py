@@ -1,13 +1,14 @@
 """A Cluster moves a slot under a working namespace."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from redis.exceptions import AskError, TryAgainError
 
-from dispatcher import Unavailable
+from dispatcher import ConfigError, Unavailable
 from dispatcher.store import scripts
-from dispatcher.store.endpoint import Call
+from dispatcher.store.endpoint import Call, Endpoint
 from dispatcher.store.upkeep import Stage
 
 from ..support.topologies import Cluster, Migration
@@ -156,3 +157,13 @@ def test_a_list_on_another_shard_is_adopted_and_followed(cluster, new_project):
         producer.publish("jobs", "")
         assert project.await_records(number) == [1, 2][:number]
         Migration(cluster, name).finish()
+
+
+@pytest.mark.parametrize("name", ["a}b", "{}x"])
+def test_a_list_whose_name_cant_share_a_slot_is_refused_clearly(cluster, new_project, name):
+    project = new_project(cluster.url)
+    cluster.owner(name).client.lpush(name, "kept")
+    stage = Stage(Endpoint(project.app.settings), name, "left")
+    with closing(stage.link), pytest.raises(ConfigError, match="Rename the list"):
+        stage.advance(None)
+    assert cluster.owner(name).client.llen(name) == 1

@@ -25,7 +25,9 @@ for count = 0, #commands do
 end
 if refused_keys then lacking = {'~' .. NS .. '*'} end
 
-if not redis.acl_check_cmd('PUBSUB', 'SHARDNUMSUB') then table.insert(lacking, '+pubsub|shardnumsub') end
+for _, name in ipairs({'numsub', 'shardnumsub'}) do
+  if not redis.acl_check_cmd('PUBSUB', name) then table.insert(lacking, '+pubsub|' .. name) end
+end
 if not (redis.acl_check_cmd('PUBLISH', C.topic .. 'any', '') and redis.acl_check_cmd('SPUBLISH', C.wake, '')) then
   table.insert(lacking, '+publish +spublish &' .. NS .. '*')
 end
