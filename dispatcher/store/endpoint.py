@@ -18,7 +18,6 @@ from ..settings import Settings
 from . import scripts, vetting
 from .keys import CHANNELS, FORMAT, KEYS
 from .topology import Options, timed, topology_of
-from .vetting import parse_info as parse_info
 
 Argument = bytes | str | int | float
 FAILURES = (redis.RedisError, exceptions.RedisClusterException, OSError)

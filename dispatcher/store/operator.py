@@ -14,10 +14,11 @@ from ..handler import rate_declaration
 from ..settings import Settings
 from ..units import Rate
 from . import history, reading, views
-from .endpoint import Argument, Call, Endpoint, parse_info
+from .endpoint import Argument, Call, Endpoint
 from .link import Link
 from .senders import random_id
 from .upkeep import firing
+from .vetting import parse_info
 
 # These stand in for a handler's name: for events with none, and for entries that weren't events.
 UNROUTED, INBOX = "unrouted", "inbox"

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from hashlib import sha256
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -87,8 +88,7 @@ class SpoolFile:
         try:
             with ExitStack() as stack:
                 if not path.exists():
-                    path.parent.mkdir(mode=0o770, parents=True, exist_ok=True)
-                    path.touch(mode=0o660)
+                    _create(path)
                 if queued:
                     # The kernel queues writers; SQLite's own waiting polls, and can starve one.
                     stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
@@ -109,3 +109,13 @@ class SpoolFile:
                     f"The spool at {path} or its disk is full (spool_max_size: {limit} bytes)."
                 ) from None
             raise Unavailable(f"The spool at {path} can't be used: {error}.") from None
+
+
+def _create(path: Path) -> None:
+    new = [path, *takewhile(lambda folder: not folder.exists(), path.parents)]
+    owner = new[-1].parent.stat()
+    path.parent.mkdir(mode=0o770, parents=True, exist_ok=True)
+    path.touch(mode=0o660)
+    # One `sudo dispatcher publish` mustn't lock the project's own user out.
+    for made in new if os.geteuid() == 0 else ():
+        os.chown(made, owner.st_uid, owner.st_gid, follow_symlinks=False)

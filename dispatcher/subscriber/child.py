@@ -110,6 +110,8 @@ class ChildProcess(Child):
             pass_fds=descriptors,
             start_new_session=True,
             cwd=plan.folder,
+            # By this the watchdog knows supervisord's orphans, and a handler's job isn't one.
+            env={name: os.environ[name] for name in os.environ.keys() - {"SUPERVISOR_SERVER_URL"}},
         )
         self._their_end.close()
         self.pid = self._process.pid

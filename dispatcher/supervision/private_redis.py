@@ -25,6 +25,9 @@ appendonly yes
 appendfsync always
 save ""
 
+# Redis's own repair of a torn file can replay half a script. Use `redis-check-aof --fix`.
+aof-load-truncated no
+
 # When it is full, it refuses new events and discards none.
 maxmemory {max_memory}
 maxmemory-policy noeviction

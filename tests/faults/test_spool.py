@@ -1,6 +1,7 @@
 """With `spool` set, a Redis that is down or frozen costs a web request nothing."""
 
 import asyncio
+import os
 import subprocess
 import sys
 import time
@@ -163,3 +164,14 @@ def test_a_child_forked_while_the_spool_is_busy_can_spool(new_project, own_redis
         [sys.executable, "handlers.py"], cwd=project.folder, env=clean_environment(), check=True
     )
     assert len(set(project.records())) == 10
+
+
+def test_a_spool_that_root_creates_belongs_to_the_projects_owner(new_project, own_redis):
+    server = own_redis()
+    server.kill()
+    project = new_project(server.url, spool="data/spool")
+    owner = os.geteuid() or 12345
+    os.chown(project.folder, owner, -1)
+    project.app.publish("e")
+    made = [project.folder / "data", *(project.folder / "data").rglob("*")]
+    assert len(made) >= 3 and {path.stat().st_uid for path in made} == {owner}
