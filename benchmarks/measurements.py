@@ -87,7 +87,8 @@ def idle(rig: Rig, system: System) -> Figures:
         rig.run(system, "fill", count=1, handlers=handlers)
         with rig.start(system, "work", work="drain", handlers=handlers) as worker:
             worker.wait_for(1)
-            time.sleep(2)
+            # That event's history is rolled up once, as its minute ends.
+            time.sleep(62 - time.time() % 60)
             commands, cpu_seconds = reading(worker)
             time.sleep(IDLE_SECONDS)
             later_commands, later_cpu_seconds = reading(worker)

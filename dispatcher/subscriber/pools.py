@@ -17,6 +17,7 @@ from .slot import Desk, Job, Slot
 
 # Tells the keeper that this job is certainly the one that overran, and whether it blocks others.
 Acknowledge = Callable[[str, bool], None]
+FAN_OUT = 3
 
 
 class Overrun(BaseException):
@@ -46,7 +47,7 @@ class Pool:
         raise NotImplementedError
 
     def wake_one(self) -> None:
-        """Each worker that wakes to a queue wakes the next, so quick jobs need only one or two."""
+        """A worker that wakes to a queue wakes a few more, so quick jobs disturb only a few."""
         raise NotImplementedError
 
     def stack(self, slot: Slot) -> str:
@@ -83,8 +84,8 @@ class ThreadPool(Pool):
         self._desk.board.sign(slot.number, thread)
         queue, nudge, fresh_context = self.queue, self._desk.nudge, self._desk.context.copy
         while self._bell.get():
-            if len(queue) > 1:
-                self.wake_one()
+            for _ in range(min(len(queue) - 1, FAN_OUT) - self._bell.qsize()):
+                self._bell.put(True)
             while queue:
                 try:
                     job = queue.popleft()
@@ -183,7 +184,7 @@ class TaskPool(Pool):
     async def _work(self, slot: Slot, context: Context) -> None:
         queue, nudge, task = self.queue, self._desk.nudge, self._tasks[slot.number]
         while not self._closed:
-            if len(queue) > 1:
+            for _ in range(min(len(queue) - 1, FAN_OUT)):
                 self._release_one()
             for _ in range(self.JOBS_BETWEEN_YIELDS):
                 try:

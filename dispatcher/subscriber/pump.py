@@ -23,7 +23,7 @@ from .slot import Desk
 
 log = logging.getLogger("dispatcher")
 
-MOST_JOBS_PER_CALL, MOST_JOBS_AHEAD, MOST_VERDICTS_PER_CALL = 500, 1000, 150
+MOST_JOBS_PER_CALL, MOST_JOBS_AHEAD, MOST_VERDICTS_PER_CALL = 500, 1000, 100
 GIVE_BACK_SECONDS = 0.1
 IDLE_SECONDS = 5.0
 
@@ -240,7 +240,7 @@ class Pump:
         self._due_at[served] = 0.0
 
     def _ask_for_more(self, request: Request, now: float) -> None:
-        horizon = 0.002 + 2 * self._round_trip
+        horizon = 0.005 + 2 * self._round_trip
         for pool in self._pools:
             due = [s for s, at in self._due_at.items() if at <= now and self._pool_of[s] is pool]
             if not due:

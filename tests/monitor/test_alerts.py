@@ -65,6 +65,7 @@ def test_check_prints_one_line_and_exits_by_the_worst_condition(project):
     assert check()[0] == 1
     assert check("--ignore", "unserved") == (0, "OK: All is well.")
     project.app.publish("mail")
+    wait_for(lambda: project.handler("mail").lag_seconds > 0.01)
     code, line = check("--ignore", "unserved")
     assert code == 2 and line.startswith("CRITICAL: shop.mail is ")
     found = answer(project, "check", check=False)

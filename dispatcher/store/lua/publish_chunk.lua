@@ -7,7 +7,7 @@
 -- or -2 if that is unknown.
 local chunk, size = cjson.decode(ARGV[2]), #ARGV - 2
 local published = now - (chunk.waited or 0)
-local QUIET_PRODUCER, MOST_DELIVERIES = 5 * 60000, 600
+local QUIET_PRODUCER, MOST_DELIVERIES = 5 * 60000, 500
 
 -- Only a summary's id is looked up alone; other groups may share theirs across topics.
 local id = chunk.summary and chunk.id or chunk.topic .. ' ' .. chunk.id

@@ -13,7 +13,7 @@ end
 -- Loops over a backlog charge each entry here and stop when tired, after a few milliseconds.
 local effort = 0
 local function charge(entry) effort = effort + 1 + #entry / 2048 end
-local function tired() return effort > 150 end
+local function tired() return effort > 100 end
 
 local function add_to(hash, field, change)
   local count = call('HINCRBY', hash, field, change)

@@ -39,7 +39,7 @@ end
 local function take(handler, list, most, call_number)
   local taken, count, expired, bytes, step = {}, 0, 0, 0, 1
   local infix = ':' .. call_number .. ':'
-  while count < most and bytes < MOST_BYTES * (handler.batch_size and 16 or 1) and expired < 150 do
+  while count < most and bytes < MOST_BYTES * (handler.batch_size and 16 or 1) and expired < 100 do
     -- Sizes are unknown until popped, so step by what the last ones suggest.
     local entries = call('LPOP', list, math.min(step, most - count))
     if not entries then break end
