@@ -41,7 +41,7 @@ class System:
 
 PRODUCT = System("dispatcher", "dispatcher", 75_000, asynchronous=True)
 BARE = System("bare", "bare loop", 15_000, acknowledges=False, runs_many_at_once=False)
-HELD = replace(BARE, name="held", title="bare loop, held connection")
+HELD = replace(BARE, name="held", title="bare, held")
 BULLMQ = System(
     "bullmq",
     "BullMQ",

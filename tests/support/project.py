@@ -17,6 +17,7 @@ from dispatcher.store.operator import Operator
 from .waiting import wait_for
 
 COMMAND = [sys.executable, "-m", "dispatcher"]
+OURS = ("DISPATCHER", "PYTEST_ADDOPTS")
 PREAMBLE = '''\
 import asyncio, json, os, pathlib, signal, time
 from dispatcher import Dispatcher, Event, Rate, Reject, Retry
@@ -44,7 +45,7 @@ app = Dispatcher("shop")
 
 
 def clean_environment(**variables):
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("DISPATCHER")}
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(OURS)}
     # A handler rewritten within the second would otherwise load from stale bytecode.
     return kept | {"PYTHONDONTWRITEBYTECODE": "1"} | variables
 
