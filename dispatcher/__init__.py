@@ -12,6 +12,7 @@ from .errors import (
     RequestFailed,
     RequestTimeout,
     Retry,
+    SpoolFull,
     Unavailable,
 )
 from .units import Rate
@@ -42,5 +43,6 @@ __all__ = [
     "RequestFailed",
     "RequestTimeout",
     "Retry",
+    "SpoolFull",
     "Unavailable",
 ]
