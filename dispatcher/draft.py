@@ -12,7 +12,7 @@ from .topics import check_topic
 from .units import LONGEST_SECONDS, Duration, seconds
 
 DEDUPE_MS = 86_400_000
-LONGEST_ID = LONGEST_KEY = 512
+LONGEST_KEY = 512  # ids too
 MOST_HEADER_BYTES = 16_384
 DEBOUNCES_IN_LONGEST_WAIT = 10
 

@@ -11,8 +11,7 @@ from .support.servers import RedisServer
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("DISPATCHER")}
-    for name in os.environ.keys() - kept.keys():
+    for name in [name for name in os.environ if name.startswith("DISPATCHER")]:
         monkeypatch.delenv(name)
 
 
