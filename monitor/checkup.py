@@ -81,6 +81,10 @@ def of_server(server: Server, allow_eviction: bool) -> Iterator[Result]:
     else:
         fix = "Set `appendfsync always` in redis.conf or at your provider."
         yield Result("durability", "warn", loss, fix)
+    if server.append_only and server.loads_torn_files:
+        message = "After a crash, Redis's own repair of its file can replay half a script."
+        fix = "Set `aof-load-truncated no`. If Redis then won't start, run `redis-check-aof --fix`."
+        yield Result("recovery", "warn", message, fix)
 
     policy = f"maxmemory-policy is {server.eviction_policy}"
     if server.evicts_any_key:
@@ -198,9 +202,11 @@ def _spool(settings: Settings) -> Iterator[Result]:
     if waiting:
         message = f"It holds {count(waiting, 'event')} that Redis hasn't taken."
         yield Result("spool", "warn", message, "Once Redis is back: dispatcher reconcile --once")
+    for stray in spool.strays():
+        yield Result("spool", "warn", *stray)
     if refused:
         message = f"It holds {count(refused, 'event')} that Redis refused as invalid."
-        fix = f"Their reasons are in the table `calls` of {spool.path}."
+        fix = f"Their reasons are in the table `calls` of the SQLite files in {settings.spool}."
         yield Result("spool", "warn", message, fix)
     if not waiting and not refused:
         yield Result("spool", "ok", "It is empty.")

@@ -18,7 +18,7 @@ from .endpoint import Argument, Call, Endpoint
 from .link import Link
 from .senders import random_id
 from .upkeep import firing
-from .vetting import parse_info
+from .vetting import evicts_any_key, parse_info
 
 # These stand in for a handler's name: for events with none, and for entries that weren't events.
 UNROUTED, INBOX = "unrouted", "inbox"
@@ -44,9 +44,10 @@ class Operator:
         return self._link.call(Call(script, arguments))
 
     def server(self) -> views.Server:
-        info, fsync = parse_info(self._call(None, "INFO")), None
-        with suppress(DispatcherError, IndexError):  # hosted servers forbid CONFIG
-            fsync = self._call(None, "CONFIG", "GET", "appendfsync")[1].decode()
+        info, config = parse_info(self._call(None, "INFO")), {}
+        with suppress(DispatcherError):  # hosted servers forbid CONFIG
+            pairs = self._call(None, "CONFIG", "GET", "appendfsync", "aof-load-truncated")
+            config = {pairs[at].decode(): pairs[at + 1].decode() for at in range(0, len(pairs), 2)}
         if info.get("loading") == "1":
             raise Unavailable(f"Redis at {self.endpoint.topology.label} is loading its data.")
         return views.Server(
@@ -55,8 +56,10 @@ class Operator:
             used_memory=int(info["used_memory"]),
             max_memory=int(info.get("maxmemory", 0)),
             eviction_policy=info.get("maxmemory_policy", "noeviction"),
+            evicts_any_key=evicts_any_key(info),
             append_only=info.get("aof_enabled") == "1",
-            fsync=fsync,
+            fsync=config.get("appendfsync"),
+            loads_torn_files=config.get("aof-load-truncated") == "yes",
             replicas=int(info.get("connected_slaves", 0)),
         )
 

@@ -7,6 +7,7 @@ import logging
 import threading
 import time
 from concurrent.futures import Future, wait
+from contextlib import closing, suppress
 from pathlib import Path
 
 import orjson
@@ -30,8 +31,8 @@ class Spool:
 
     def __init__(self, folder: Path, settings: Settings) -> None:
         self._endpoint = Endpoint(settings)
-        self._file = SpoolFile(folder, self._endpoint)
-        self.path, self.size, self.strays = self._file.path, self._file.size, self._file.strays
+        self._file = SpoolFile.of(folder, self._endpoint)
+        self.path = self._file.path
         # While this process has events here, its later ones follow them.
         self.in_use = False
         self.resumed = False
@@ -46,6 +47,23 @@ class Spool:
     def of(cls, settings: Settings) -> "Spool | None":
         return cls(settings.spool, settings) if settings.spool else None
 
+    def size(self) -> tuple[int, int]:
+        """How many events wait, for whichever address, and how many Redis refused as invalid."""
+        sizes = [file.size() for file in (self._file, *self._file.siblings())]
+        return sum(waiting for waiting, _ in sizes), sum(refused for _, refused in sizes)
+
+    def strays(self) -> list[tuple[str, str]]:
+        """A warning and its fix, for each file whose events aren't known to be for this Redis."""
+        fix = (
+            "Forward them there with `dispatcher reconcile --once --url URL`; or, for this Redis, "
+            f"rename the file to {self.path.name} while that one is empty."
+        )
+        return [
+            (f"{file.path} holds {waiting:,} events that were meant for another Redis URL.", fix)
+            for file in self._file.siblings()
+            if not file.leads_to(self._file.store()) and (waiting := file.size()[0])
+        ]
+
     def resume(self) -> Future[None]:
         """Sends what an earlier process left, so that this one's events don't overtake it."""
         with self._lock:
@@ -54,14 +72,36 @@ class Spool:
 
     def _resume(self) -> None:
         try:
+            errands = [in_thread(self._introduce)]
+            if self._file.oldest(1) or self._busy_siblings():
+                errands.append(self._start_forwarding())
+            wait(errands, self._endpoint.settings.deadline / 8)
             for stray in self.strays():
-                log.warning("%s", stray)
-            if self._file.oldest(1):
-                wait([self._start_forwarding()], self._endpoint.settings.deadline / 8)
+                log.warning("%s %s", *stray)
         except Unavailable as error:
             log.warning("%s", error)
         finally:
             self.resumed = True
+
+    def _introduce(self) -> None:
+        with suppress(DispatcherError), closing(self._new_link()) as link:
+            self._identify_store(link)
+
+    def _new_link(self) -> Link:
+        return Link(self._endpoint, deadline=4.0, most_failures=2)
+
+    def _identify_store(self, link: Link) -> bytes | None:
+        """Notes it on disk, so that whoever reaches it by another address can forward to it."""
+        store: bytes | None = link.call(Call(None, ["HGET", self._endpoint.key("facts"), "born"]))
+        self._file.note_store(store)
+        return store
+
+    def _busy_siblings(self) -> list[SpoolFile]:
+        busy = []
+        for file in self._file.siblings():
+            with suppress(Unavailable):  # another user's mustn't hold this one up
+                busy += [file] * len(file.oldest(1))
+        return busy
 
     def reason_for_use(self) -> DispatcherError:
         """What a publish would have met. Only a Redis that is unavailable may be spooled around."""
@@ -105,7 +145,13 @@ class Spool:
 
     def forward(self, link: Link) -> bool:
         """Sends the oldest few. Returns whether there were any."""
-        rows = self._file.oldest(200)
+        if siblings := self._busy_siblings():
+            store = self._identify_store(link)
+            siblings = [file for file in siblings if file.leads_to(store)]
+        return any(self._forward_from(file, link) for file in (*siblings, self._file))
+
+    def _forward_from(self, file: SpoolFile, link: Link) -> bool:
+        rows = file.oldest(200)
         if not rows:
             return False
         script, last, refusal = rows[0][1].script, 0, None
@@ -122,8 +168,8 @@ class Spool:
                 pass
         except InvalidEvent as error:
             refusal = str(error)
-            log.error("Redis refused part of a group, which stays in %s: %s", self.path, error)
-        self._file.remove_through(last, refusal)
+            log.error("Redis refused part of a group, which stays in %s: %s", file.path, error)
+        file.remove_through(last, refusal)
         return True
 
     def _start_forwarding(self) -> Future[None]:
@@ -133,10 +179,11 @@ class Spool:
             return self._forwarding
 
     def _forward_all(self) -> None:
-        link = Link(self._endpoint, deadline=4.0, most_failures=2)
+        link = self._new_link()
         while True:
             self._has_news = False
             try:
+                self._identify_store(link)
                 more, self._error = self.forward(link), None
             except DispatcherError as error:
                 more, self._error = True, error

@@ -5,13 +5,14 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from hashlib import sha256
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import Full, Unavailable
+from ..settings import Settings
 from .endpoint import Endpoint
 
 PAGE_BYTES = 4096
@@ -33,15 +34,42 @@ class Row(NamedTuple):
 
 
 class SpoolFile:
-    def __init__(self, folder: Path, endpoint: Endpoint) -> None:
-        self._settings, topology = endpoint.settings, endpoint.topology
-        # Named for its Redis, so that events meant for one never reach another.
-        server = "private" if self._settings.url == "private" else topology.label
+    """Holds the events for one address, so that those meant for one Redis never reach another."""
+
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self.path, self._settings = path, settings
+        self._note = path.with_suffix(".store")
+
+    @classmethod
+    def of(cls, folder: Path, endpoint: Endpoint) -> "SpoolFile":
+        settings, topology = endpoint.settings, endpoint.topology
+        server = "private" if settings.url == "private" else topology.label
         mark = sha256(f"{server}/{topology.database}".encode()).hexdigest()[:8]
-        self.path = folder / f"{self._settings.namespace}.{mark}.v1.sqlite"
+        return cls(folder / f"{settings.namespace}.{mark}.v1.sqlite", settings)
+
+    def siblings(self) -> list["SpoolFile"]:
+        """The namespace's files for other addresses."""
+        paths = self.path.parent.glob(f"{self._settings.namespace}.{'?' * 8}.v1.sqlite")
+        return [SpoolFile(path, self._settings) for path in sorted(paths) if path != self.path]
+
+    def leads_to(self, store: bytes | None) -> bool:
+        return bool(store) and store == self.store()
+
+    def store(self) -> bytes | None:
+        """The identity of the store that was last reached at this address."""
+        with suppress(OSError):
+            return self._note.read_bytes()
+        return None
+
+    def note_store(self, store: bytes | None) -> None:
+        if store and not self.leads_to(store):
+            with suppress(OSError):  # a folder that can't be written is reported by `append`
+                if not self._note.exists():
+                    _create(self._note)
+                self._note.write_bytes(store)
 
     def append(self, rows: Iterable[Row]) -> None:
-        with self._open(self.path, queued=True) as database:
+        with self._open(queued=True) as database:
             database.executemany("INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, NULL)", rows)
 
     def oldest(self, most: int) -> list[tuple[int, Row]]:
@@ -49,7 +77,7 @@ class SpoolFile:
         rows, size = [], 0
         if self.path.exists():
             query = "SELECT * FROM calls WHERE refusal IS NULL ORDER BY number LIMIT ?"
-            with self._open(self.path) as database:
+            with self._open() as database:
                 for number, *fields, _ in database.execute(query, (most,)):
                     rows.append((number, row := Row(*fields)))
                     if (size := size + len(row.arguments)) > 2**20:
@@ -58,33 +86,22 @@ class SpoolFile:
 
     def remove_through(self, last: int, refusal: str | None) -> None:
         """With a refusal, the last one stays, and is no longer forwarded."""
-        with self._open(self.path) as database:
+        with self._open() as database:
             database.execute("UPDATE calls SET refusal = ? WHERE number = ?", (refusal, last))
             database.execute("DELETE FROM calls WHERE number <= ? AND refusal IS NULL", (last,))
 
-    def size(self, path: Path | None = None) -> tuple[int, int]:
+    def size(self) -> tuple[int, int]:
         """How many events wait, and how many Redis refused as invalid."""
-        if not (path := path or self.path).exists():
+        if not self.path.exists():
             return 0, 0
-        with self._open(path) as database:
+        with self._open() as database:
             query = "SELECT refusal IS NULL, sum(events) FROM calls GROUP BY 1"
             counts = dict(database.execute(query).fetchall())
         return counts.get(1, 0), counts.get(0, 0)
 
-    def strays(self) -> list[str]:
-        """A sentence for each spool here that holds this namespace's events for another Redis."""
-        others = set(self.path.parent.glob(f"{self._settings.namespace}.{'?' * 8}.v1.sqlite"))
-        return [
-            f"{other} holds {waiting:,} events that were meant for another Redis URL. Forward them "
-            f"there with `dispatcher reconcile --once --url URL`; or, for this Redis, rename the "
-            f"file to {self.path.name} while that one is empty."
-            for other in sorted(others - {self.path})
-            if (waiting := self.size(other)[0])
-        ]
-
     @contextmanager
-    def _open(self, path: Path, queued: bool = False) -> Iterator[sqlite3.Connection]:
-        limit = self._settings.spool_max_size
+    def _open(self, queued: bool = False) -> Iterator[sqlite3.Connection]:
+        path, limit = self.path, self._settings.spool_max_size
         try:
             with ExitStack() as stack:
                 if not path.exists():

@@ -23,14 +23,18 @@ def read_info(connection: AbstractConnection) -> dict[str, str]:
         return {}
 
 
+def evicts_any_key(info: dict[str, str]) -> bool:
+    return info.get("maxmemory_policy", "").startswith("allkeys") and info.get("maxmemory") != "0"
+
+
 def vet_server(info: dict[str, str], label: str, allow_eviction: bool) -> None:
     if "sentinel_masters" in info:
         raise ConfigError(f"{label} is a sentinel. Use redis+sentinel://{label}/name.")
     version = info.get("redis_version", "7")
     if int(version.split(".")[0]) < 7:
         raise ConfigError(f"Redis at {label} is version {version}. Use 7.0 or later, or Valkey.")
-    policy = info.get("maxmemory_policy", "")
-    if policy.startswith("allkeys") and info.get("maxmemory") != "0" and not allow_eviction:
+    if evicts_any_key(info) and not allow_eviction:
+        policy = info["maxmemory_policy"]
         raise ConfigError(
             f"Redis at {label} has maxmemory-policy {policy}, so it can discard waiting "
             "events. Set maxmemory-policy noeviction (or volatile-*) on it, or set "

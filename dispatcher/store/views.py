@@ -11,13 +11,11 @@ class Server:
     used_memory: int
     max_memory: int  # 0: no limit
     eviction_policy: str
+    evicts_any_key: bool
     append_only: bool
     fsync: str | None  # None where CONFIG is forbidden
+    loads_torn_files: bool
     replicas: int
-
-    @property
-    def evicts_any_key(self) -> bool:
-        return bool(self.max_memory) and self.eviction_policy.startswith("allkeys")
 
     @property
     def loss_window(self) -> str:

@@ -45,7 +45,7 @@ def status(operator: Operator, watch: bool, every: float, as_json: bool) -> None
 
 def _outage(operator: Operator, error: Unavailable) -> str:
     waiting, _ = spool_size(operator.settings) or (0, 0)
-    spooled = f" This host's spool holds {count(waiting, 'event')} for it." if waiting else ""
+    spooled = f" This host's spool holds {count(waiting, 'event')}." if waiting else ""
     return printable(f"{error}{spooled}")
 
 

@@ -1,10 +1,12 @@
 """With `spool` set, a Redis that is down or frozen costs a web request nothing."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import pytest
 
@@ -12,6 +14,7 @@ from dispatcher import ConfigError, Full, Unavailable
 from dispatcher.store.spool import Spool
 
 from ..support.project import clean_environment
+from ..support.proxy import Proxy
 from ..support.waiting import wait_for
 
 
@@ -102,14 +105,45 @@ def test_a_spool_that_cant_be_written_names_both_causes(new_project, own_redis):
     assert raised.value.event_id
 
 
-def test_events_spooled_for_one_redis_never_reach_another(new_project, own_redis, redis_server):
-    down = own_redis()
+@pytest.mark.parametrize("forwarder", ["subscriber", "next producer"])
+def test_events_spooled_for_another_address_of_the_same_redis_are_forwarded(
+    new_project, own_redis, cleanup, forwarder
+):
+    server = own_redis()
+    proxy = cleanup.enter_context(closing(Proxy(server.port)))
+    project = new_project(server.url, spool="spool")
+    project.write("app.on('other', name='other')(lambda event: None)")
+    project.run("declare")
+    project.run("publish", "e", "0", "--url", proxy.url)
+    proxy.close()
+    project.run("publish", "e", "1", "--url", proxy.url)
+    assert json.loads(project.run("status", "--json").stdout)["spool"]["waiting"] == 1
+    if forwarder == "subscriber":
+        project.subscribe()
+        wait_for(lambda: len(stored(project)) == 2)
+    project.app.publish("e", 2)
+    wait_for(lambda: Spool.of(project.app.settings).size() == (0, 0))
+    assert stored(project) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("ever_reached", [True, False])
+def test_events_spooled_for_one_redis_never_reach_another(
+    new_project, own_redis, redis_server, ever_reached
+):
+    down, project = own_redis(), new_project(redis_server.url, spool="spool")
+    project.write("app.on('other', name='other')(lambda event: None)")
+    project.run("declare")
+    if ever_reached:
+        project.run("declare", "--url", down.url)
+        project.run("publish", "other", "--url", down.url)
     down.kill()
-    project = new_project(redis_server.url, spool="spool")
     project.run("publish", "e", "1", "--url", down.url)
-    assert "1 events that were meant for another Redis" in project.run("publish", "e", "2").stderr
+    warning = "1 events that were meant for another Redis"
+    assert warning in project.run("publish", "e", "2").stderr
     project.run("reconcile", "--once")
     assert stored(project) == [2]
+    assert "spool holds 1 event" in project.run("check", check=False).stdout
+    assert warning in " ".join(project.run("doctor", check=False).stdout.split())
     down.start()
     project.run("reconcile", "--once", "--url", down.url)
     assert down.client.llen(project.key("unrouted")) == 1

@@ -33,6 +33,10 @@ def test_an_unsafe_redis_fails_and_each_fault_has_its_fix(new_project, own_redis
     assert all(each["fix"] for each in found.values() if each["level"] != "ok")
     assert project.run("doctor").returncode == 0
 
+    assert "aof-load-truncated no" in found["recovery"]["fix"]
+    server.client.config_set("aof-load-truncated", "no")
+    assert "recovery" not in results(project)
+
 
 def test_the_rest_is_examined_while_redis_is_down_and_no_password_shows(new_project):
     project = new_project(f"redis://:hunter2@127.0.0.1:{free_port()}")

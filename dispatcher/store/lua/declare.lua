@@ -29,5 +29,5 @@ call('HSET', K.declarations, digest, ARGV[3])
 apply_declarations(request.app, app)
 
 call('ZADD', K.chores, 'NX', now + 60000, 'tidy')
-call('HSETNX', K.facts, 'born', now)
+call('HSETNX', K.facts, 'born', clock[1] .. '.' .. clock[2])
 return done(call('HGET', K.facts, 'born'))
