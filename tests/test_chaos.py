@@ -36,7 +36,7 @@ def test_the_promises_hold_through_one_of_each_fault(tmp_path):
 
 
 def test_plain_pubsub_loses_events_through_faults(tmp_path):
-    done = soak(tmp_path, "--events", "5000", "--faults", "4", "--against", "pubsub")
+    done = soak(tmp_path, "--events", "20000", "--faults", "9", "--against", "pubsub")
     assert done.returncode == 1 and figure(done, "lost") > 0, done.stdout + done.stderr
 
 
