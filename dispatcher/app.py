@@ -58,6 +58,7 @@ class Dispatcher:
         settings.update(url=url, namespace=namespace, release=release, spool=spool)
         self._arguments = parse_table(Settings, settings, Path())
         self._config = config
+        self._producers: dict[int, Producer] = {}
 
     @cached_property
     def settings(self) -> Settings:
@@ -72,7 +73,8 @@ class Dispatcher:
         def switch(to: dict[str, Any]) -> None:
             Dispatcher._overrides = to
             for app in list(Dispatcher._in_use):
-                for cached in ("settings", "producer", "_switchboard"):
+                app._producers.clear()
+                for cached in ("settings", "_switchboard"):
                     vars(app).pop(cached, None)
 
         before = Dispatcher._overrides
@@ -82,9 +84,14 @@ class Dispatcher:
         finally:
             switch(before)
 
-    @cached_property
+    @property
     def producer(self) -> Producer:
-        return Producer(self.settings)
+        """This process's. A parent's stays, since dropping it would unregister shared sockets."""
+        try:
+            return self._producers[os.getpid()]
+        except KeyError:
+            pass
+        return self._producers.setdefault(os.getpid(), Producer(self.settings))
 
     @cached_property
     def _switchboard(self) -> "Switchboard":
@@ -176,25 +183,14 @@ class Dispatcher:
 
     def publish(self, topic: str, data: object = None, **options: Unpack[PublishOptions]) -> str:
         """Stores an event for every matching handler, and returns its id."""
-        return self.producer.link.perform(self._publishing(topic, data, options))
+        producer = self.producer
+        return producer.link.perform(_publishing(producer, topic, data, options))
 
     async def apublish(
         self, topic: str, data: object = None, **options: Unpack[PublishOptions]
     ) -> str:
-        return await self.producer.async_link.perform(self._publishing(topic, data, options))
-
-    def _publishing(self, topic: str, data: object, options: Mapping[str, Any]) -> Operation[str]:
-        if tracing.is_on():
-            return self._publishing_in_span(topic, data, options)
-        return self.producer.publish(draft(topic, data, options, self.settings.max_event_size))
-
-    def _publishing_in_span(
-        self, topic: str, data: object, options: Mapping[str, Any]
-    ) -> Operation[str]:
-        with tracing.producing(topic, options) as (traced, attributes):
-            event = draft(topic, data, traced, self.settings.max_event_size)
-            attributes[tracing.ID] = event_id = yield from self.producer.publish(event)
-            return event_id
+        producer = self.producer
+        return await producer.async_link.perform(_publishing(producer, topic, data, options))
 
     def publish_many(
         self,
@@ -339,3 +335,20 @@ class Dispatcher:
         from .subscriber.drain import drain_in_process
 
         return await drain_in_process(self, max_time, wait, grace).arun()
+
+
+def _publishing(
+    producer: Producer, topic: str, data: object, options: Mapping[str, Any]
+) -> Operation[str]:
+    if tracing.is_on():
+        return _publishing_in_span(producer, topic, data, options)
+    return producer.publish(draft(topic, data, options, producer.settings.max_event_size))
+
+
+def _publishing_in_span(
+    producer: Producer, topic: str, data: object, options: Mapping[str, Any]
+) -> Operation[str]:
+    with tracing.producing(topic, options) as (traced, attributes):
+        event = draft(topic, data, traced, producer.settings.max_event_size)
+        attributes[tracing.ID] = event_id = yield from producer.publish(event)
+        return event_id

@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 from .codec import encode
 from .errors import InvalidEvent, suggestion
@@ -34,7 +35,8 @@ class PublishOptions(Timing, total=False):
     durable: bool
 
 
-class Draft(NamedTuple):
+@dataclass(slots=True)
+class Draft:
     topic: str
     id: str | None  # the caller's own
     options: dict[str, Any]  # as the scripts read them
@@ -53,7 +55,7 @@ def after_id(topic: str, key: bytes, headers: bytes, data: bytes, max_size: int)
             f"The data for {topic} is {len(data):,} bytes, over the limit of {max_size:,}. "
             "Send a reference to it, or raise max_event_size."
         )
-    return b',\n"%b",%b,\n%b,%b]' % (topic.encode(), key, headers, data)
+    return b"".join((b',\n"', topic.encode(), b'",', key, b",\n", headers, b",", data, b"]"))
 
 
 def label(value: object, what: str) -> str:

@@ -100,9 +100,9 @@ class Event(Generic[Data]):
                 f"One delivery can emit {MOST_EMITS:,} events, or 16 MiB. Use app.publish_many."
             )
         self._emitted_bytes = size
-        event_id = emitted.id or random_id()
-        self.emitted.append(emitted._replace(id=event_id))
-        return event_id
+        emitted.id = emitted.id or random_id()
+        self.emitted.append(emitted)
+        return emitted.id
 
     def __repr__(self) -> str:
         return f"<Event {self.topic} {self.id}>"

@@ -54,7 +54,7 @@ class GroupWriter:
         self._id_start = encode(self.id)[:-1]
         sender, stamp = origin(self.id, topic)
         self._header: dict[str, Any] = {"id": self.id, "topic": topic}
-        self._header |= {"sender": sender, "stamp": str(stamp)}
+        self._header |= {"sender": sender, "stamp": stamp}
         self._header |= {"dedupe_for": stored.pop("dedupe_for")} if given_id else {}
         self._header |= {"summary": check_topic(summary)} if summary is not None else {}
         self._options = stored

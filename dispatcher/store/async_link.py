@@ -1,7 +1,6 @@
 """`Link` for event loops. Publishes that arrive while one is in flight share the next call."""
 
 import asyncio
-import os
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
@@ -41,15 +40,15 @@ async def await_future(future: Future[Any], seconds: float | None = None) -> boo
 
 
 class AsyncLink(Patience):
-    """Safe to share between event loops and across a fork."""
+    """Safe to share between event loops, but not across a fork."""
 
     def __init__(self, endpoint: Endpoint, deadline: float, most_failures: int = 10**6) -> None:
         super().__init__(endpoint, deadline, most_failures)
-        self._loops: dict[tuple[int, asyncio.AbstractEventLoop], _LoopLink] = {}
+        self._loops: dict[asyncio.AbstractEventLoop, _LoopLink] = {}
 
     async def perform(self, operation: Operation[T]) -> T:
-        owner = (os.getpid(), asyncio.get_running_loop())
-        link = self._loops.get(owner) or await self._join(owner)
+        loop = asyncio.get_running_loop()
+        link = self._loops.get(loop) or await self._join(loop)
         try:
             step = next(operation)
             while True:
@@ -69,12 +68,11 @@ class AsyncLink(Patience):
             value: T = finished.value
             return value
 
-    async def _join(self, owner: tuple[int, asyncio.AbstractEventLoop]) -> "_LoopLink":
-        # A parent process's entries stay: dropping them would unregister sockets that it shares.
+    async def _join(self, loop: asyncio.AbstractEventLoop) -> "_LoopLink":
         for other in list(self._loops):
-            if other[1].is_closed():
+            if other.is_closed():
                 self._loops.pop(other, None)
-        link = self._loops[owner] = _LoopLink(self)
+        link = self._loops[loop] = _LoopLink(self)
         await anext(link.lifetime)
         return link
 

@@ -5,8 +5,9 @@ import socket
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha1
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
 
 import hiredis
 import redis
@@ -31,7 +32,8 @@ class TooFewCopies(redis.RedisError):
     pass
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """A script by name, or with no name a plain command. Each must be safe to send twice."""
 
     script: str | None
@@ -45,7 +47,7 @@ class Endpoint:
         self.topology = topology_of(settings)
         self.prefix = f"{{{settings.namespace}}}:"
         self._channels = f"{self.prefix}{self.topology.database}:"
-        self._opening = (b"1", self.prefix.encode(), self._channels.encode())
+        self._usual: dict[str | None, tuple[Argument, ...]] = {}  # openings, by script
         # Rises when the primary may have changed, which subscriptions can't always tell.
         self.generation = 0
 
@@ -57,19 +59,28 @@ class Endpoint:
 
     def pack(self, call: Call, with_source: bool, timeout: float) -> list[bytes]:
         """The call. If it must reach replicas, a mark and WAIT follow."""
-        name, arguments, keys = call
-        if name is None:
-            return [hiredis.pack_command(tuple(arguments))]
-        script = scripts.load(name)
-        verb = (b"EVAL", script.source) if with_source else (b"EVALSHA", script.sha)
-        # Like the prefix, the added key never exists, so no script starts in a migrating slot.
-        opening = (len(keys) + 1, *keys, f"{keys[-1]}:absent") if keys else self._opening
-        commands = [hiredis.pack_command((*verb, *opening, *arguments))]
+        name = call.script
+        if with_source or call.keys:
+            opening = self._opening(name, with_source, call.keys)
+        else:
+            opening = self._usual.get(name) or self._usual.setdefault(name, self._opening(name))
+        commands = [hiredis.pack_command(opening + tuple(call.arguments))]
         if self.settings.replicas and name in scripts.PUBLISHING:
-            mark = (b"EVAL", scripts.load("mark").source, *self._opening)
             wait = (b"WAIT", self.settings.replicas, max(int(timeout * 800), 1))
-            commands += map(hiredis.pack_command, (mark, wait))
+            commands += map(hiredis.pack_command, (self._opening("mark", True), wait))
         return commands
+
+    def _opening(
+        self, script: str | None, with_source: bool = False, keys: Sequence[str] = ()
+    ) -> tuple[Argument, ...]:
+        """What comes before a call's arguments."""
+        if script is None:
+            return ()
+        source = scripts.load(script, self.topology.database)
+        sha = sha1(source, usedforsecurity=False).hexdigest()
+        # Like the prefix, the added key never exists, so no script starts in a migrating slot.
+        keys = (*keys, f"{keys[-1]}:absent") if keys else (self.prefix,)
+        return (*(("EVAL", source) if with_source else ("EVALSHA", sha)), str(len(keys)), *keys)
 
     def confirm_copies(self, copies: int) -> None:
         if copies < (wanted := self.settings.replicas):
@@ -122,7 +133,7 @@ class Endpoint:
             if to_work:
                 vetting.vet_role(info)
             if to_work and "username" in options:
-                vetting.vet_rules(connection, label, self.prefix, self._channels)
+                vetting.vet_rules(connection, label, self.prefix, self.topology.database)
         except BaseException:
             connection.disconnect()
             raise

@@ -4,7 +4,6 @@ An operation is a generator that yields steps and is sent their results, so that
 written once. A step is a `Call` or a `Wait`.
 """
 
-import os
 from collections.abc import Generator
 from concurrent.futures import Future, wait
 from time import monotonic, sleep
@@ -26,9 +25,16 @@ class Wait(NamedTuple):
 
 
 T = TypeVar("T")
-Operation: TypeAlias = Generator[Call | Wait, Any, T]
+Step: TypeAlias = Call | Wait
+Operation: TypeAlias = Generator[Step, Any, T]
 MOST_IDLE_CONNECTIONS = 64
 TIMEOUTS = (TimeoutError, redis.TimeoutError)
+
+
+def ending_in(outcome: list[T], operation: Operation[T]) -> Generator[Step | None, Any, None]:
+    """Its steps, then None. To catch a `StopIteration` costs as much as to encode an event."""
+    outcome.append((yield from operation))
+    yield None
 
 
 class Patience:
@@ -58,7 +64,7 @@ class Patience:
 
 
 class Link(Patience):
-    """Safe to share between threads and across a fork. `key` picks another slot's server."""
+    """Safe to share between threads, but not across a fork. `key` picks another slot's server."""
 
     def __init__(
         self,
@@ -70,25 +76,22 @@ class Link(Patience):
         super().__init__(endpoint, deadline, most_failures)
         self._key = key
         self._idle: list[AbstractConnection] = []
-        self._pid = os.getpid()
 
     def perform(self, operation: Operation[T]) -> T:
-        try:
-            step = next(operation)
-            while True:
-                try:
-                    result = self.call(step) if isinstance(step, Call) else wait([step[0]], step[1])
-                except DispatcherError as error:
-                    step = operation.throw(error)
-                else:
-                    step = operation.send(result)
-        except StopIteration as finished:
-            value: T = finished.value
-            return value
+        outcome: list[T] = []
+        steps = ending_in(outcome, operation)
+        step = next(steps)
+        while step:
+            try:
+                result = self.call(step) if isinstance(step, Call) else wait([step[0]], step[1])
+            except DispatcherError as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(result)
+        next(steps, None)
+        return outcome[0]
 
     def call(self, call: Call) -> Any:
-        if self._pid != os.getpid():
-            self._idle, self._pid = [], os.getpid()
         ends_at = monotonic() + self.deadline
         errors: tuple[Exception, ...] = ()
         while True:

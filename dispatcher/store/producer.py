@@ -1,10 +1,10 @@
 """What a producer asks of the store, as operations that either link can perform."""
 
-import os
 import threading
 import weakref
 from collections.abc import Iterable
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -27,44 +27,21 @@ if TYPE_CHECKING:
 NEXT_CHUNK, CHUNK_AGAIN = -1, -3
 
 
-def event_arguments(draft: Draft, event_id: str, sender: str, stamp: int) -> list[Argument]:
+def event_arguments(draft: Draft, event_id: str, sender: str, stamp: str) -> tuple[Argument, ...]:
     """An event as the scripts take it."""
     options = orjson.dumps(draft.options) if draft.options else b""
-    return [draft.topic, sender, stamp, options, orjson.dumps(event_id) + draft.after_id]
+    return draft.topic, sender, stamp, options, orjson.dumps(event_id) + draft.after_id
 
 
-def unsent_arguments(draft: Draft) -> list[Argument]:
+def unsent_arguments(draft: Draft) -> tuple[Argument, ...]:
     """For an event that goes in a call which is itself safe to repeat."""
     event_id = draft.id or random_id()
     return event_arguments(draft, event_id, *origin(event_id, draft.topic))
 
 
-class _Local:
-    """What a forked child mustn't share with its parent."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self.senders: list[Sender] = []
-        self.spool: Spool | None = None
-        self._replies: Replies | None = None
-        self._lock = threading.Lock()
-        if folder := endpoint.settings.spool:
-            from . import spool
-
-            self.spool = spool.Spool(folder, endpoint.settings)
-
-    def replies(self) -> "Replies":
-        from .replies import Replies
-
-        with self._lock:
-            if not self._replies:
-                self._replies = Replies(self._endpoint)
-                self._replies.subscription.start()
-                weakref.finalize(self, self._replies.subscription.close)
-            return self._replies
-
-
 class Producer:
+    """Belongs to one process: a forked child mustn't share its connections, senders or spool."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.endpoint = Endpoint(settings)
@@ -72,7 +49,14 @@ class Producer:
         spooling = (settings.deadline / 2, 3)
         self._patience = spooling if settings.spool else (settings.deadline, 10**6)
         self.link = Link(self.endpoint, *self._patience)
-        self._locals: dict[int, _Local] = {}
+        self._senders: list[Sender] = []
+        self._spool: Spool | None = None
+        self._replies: Replies | None = None
+        self._lock = threading.Lock()
+        if settings.spool:
+            from . import spool
+
+            self._spool = spool.Spool(settings.spool, settings)
 
     @cached_property
     def async_link(self) -> "AsyncLink":
@@ -80,39 +64,45 @@ class Producer:
 
         return AsyncLink(self.endpoint, *self._patience)
 
-    def _local(self) -> _Local:
-        pid = os.getpid()
-        return self._locals.get(pid) or self._locals.setdefault(pid, _Local(self.endpoint))
+    def _listen_for_replies(self) -> "Replies":
+        from .replies import Replies
+
+        with self._lock:
+            if not self._replies:
+                self._replies = Replies(self.endpoint)
+                self._replies.subscription.start()
+                weakref.finalize(self, self._replies.subscription.close)
+            return self._replies
 
     def publish(self, draft: Draft) -> Operation[str]:
-        local, sender = self._local(), None
+        sender = None
         if draft.id:
             event_id, (name, stamp) = draft.id, origin(draft.id, draft.topic)
         else:
             try:
-                sender = local.senders.pop()
+                sender = self._senders.pop()
             except IndexError:
                 sender = Sender()
             event_id, name, stamp = sender.next_id(draft.topic), sender.name, sender.stamp
-        spool, sent = None if "live" in draft.options else local.spool, False
+        spool, sent = None if "live" in draft.options else self._spool, False
         try:
             if spool and (spool.in_use or not spool.resumed):
                 yield from self._follow(spool)
             sent = True
             yield Call("publish", event_arguments(draft, event_id, name, stamp))
         except Unavailable as error:
-            again = draft._replace(options={"dedupe_for": DEDUPE_MS} | draft.options)
+            again = replace(draft, options={"dedupe_for": DEDUPE_MS} | draft.options)
             # Redis needn't remember a sender that never sent.
             arguments = event_arguments(again, event_id, name if sent or draft.id else "", stamp)
-            yield from self._spool(spool, Call("publish", arguments), error, event_id)
+            yield from self._keep(spool, Call("publish", arguments), error, event_id)
         else:
             if sender:
-                local.senders.append(sender)
+                self._senders.append(sender)
         return event_id
 
     def publish_chunk(self, header: dict[str, Any], bodies: Iterable[bytes]) -> Operation[int]:
         """Returns the script's reply; see `lua/publish_chunk.lua`."""
-        spool = None if "live" in header["options"] else self._local().spool
+        spool = None if "live" in header["options"] else self._spool
         call = Call("publish_chunk", [orjson.dumps(header), *bodies])
         try:
             if spool:
@@ -122,7 +112,7 @@ class Producer:
             return int(reply)
         except Unavailable as error:
             again = [orjson.dumps({"dedupe_for": DEDUPE_MS} | header), *call.arguments[1:]]
-            yield from self._spool(spool, Call(call.script, again), error, header["id"])
+            yield from self._keep(spool, Call(call.script, again), error, header["id"])
             return NEXT_CHUNK
 
     def _follow(self, spool: "Spool") -> Operation[None]:
@@ -132,7 +122,7 @@ class Producer:
         if spool.in_use:
             raise spool.reason_for_use()
 
-    def _spool(
+    def _keep(
         self, spool: "Spool | None", call: Call, error: Unavailable, event_id: str
     ) -> Operation[None]:
         error.event_id = event_id
@@ -164,7 +154,7 @@ class Producer:
         return results
 
     def request(self, draft: Draft, timeout: float) -> Operation[Any]:
-        ends_at, sender, replies = monotonic() + timeout, Sender(), self._local().replies()
+        ends_at, sender, replies = monotonic() + timeout, Sender(), self._listen_for_replies()
         event_id = sender.next_id(draft.topic)
         address = replies.address(event_id)
         draft.options.update(reply=address, expires_in=int(timeout * 1000))

@@ -48,8 +48,8 @@ def vet_role(info: dict[str, str]) -> None:
         raise redis.ReadOnlyError("it is a replica, not the primary", status_code="READONLY")
 
 
-def vet_rules(connection: AbstractConnection, label: str, keys: str, channels: str) -> None:
-    connection.send_command("EVAL", scripts.load("permitted").source, 0, keys, channels)
+def vet_rules(connection: AbstractConnection, label: str, prefix: str, database: int) -> None:
+    connection.send_command("EVAL", scripts.load("permitted", database), 0, prefix)
     if lacking := connection.read_response():
         raise ConfigError(
             f"The URL's user lacks ACL rules on Redis at {label}. "

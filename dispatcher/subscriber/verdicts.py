@@ -34,7 +34,7 @@ def succeeded(event: Event, result: object, max_size: int) -> Verdict:
             raise Reject(f"The handler ran to its end, but returned more than {max_size:,} bytes.")
         verdict["result"] = encoded.decode()
     if event.emitted:
-        rows: list[Any] = [event_arguments(each, str(each.id), "", 0) for each in event.emitted]
+        rows: list[Any] = [event_arguments(each, str(each.id), "", "") for each in event.emitted]
         verdict["emitted"] = [[row[0], row[3].decode(), row[4].decode()] for row in rows]
     return verdict
 

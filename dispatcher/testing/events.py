@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -17,6 +18,7 @@ from ..event import Context, Data, Event
 from ..settings import Settings
 from ..store.endpoint import Call
 from ..store.link import Operation, T
+from ..store.producer import Producer
 from ..store.senders import random_id
 from ..typed import converter_for, converter_to
 
@@ -99,13 +101,11 @@ def capture(
 ) -> Iterator[list[Published]]:
     """Collects what `app` publishes, and sends nothing. `replies` answers `request`, by topic."""
     recorder = _Recorder(app.settings, replies or {})
-    before = vars(app).get("producer")
-    vars(app)["producer"] = recorder
+    before, app._producers = app._producers, defaultdict(lambda: cast(Producer, recorder))
     try:
         yield recorder.events
     finally:
-        vars(app).pop("producer", None)
-        vars(app).update({"producer": before} if before else {})
+        app._producers = before
 
 
 def _no_redis() -> Unavailable:

@@ -3,8 +3,8 @@
 MUTATIONS = {
     "a resent publish is a new event": (
         "shared/publishing.lua",
-        "return sender ~= '' and call(",
-        "return false and call(",
+        "and sender ~= '' and call(",
+        "and false and call(",
     ),
     "a resent exchange is applied again": (
         "exchange.lua",

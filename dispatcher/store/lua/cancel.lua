@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
 --- include: checked finish
--- Removes an event that is still delayed. ARGV[2..]: its id as JSON, and an id for this call.
+-- Removes an event that is still delayed. ARGV: its id as JSON, and an id for this call.
 -- Reply: the number of deliveries removed.
-local id, call_id = unpack(ARGV, 2)
+local id, call_id = unpack(ARGV)
 return done(counted_once(call_id, function()
   local names, removed = call('HKEYS', K.handlers), 0
   table.insert(names, UNROUTED.name)

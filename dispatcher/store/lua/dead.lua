@@ -1,11 +1,11 @@
 #!lua flags=allow-oom
 --- include: checked release
--- Retries or deletes dead letters. ARGV[2..]: 'retry' or 'delete', a handler, refs.
+-- Retries or deletes dead letters. ARGV: 'retry' or 'delete', a handler, refs.
 -- Reply: how many refs it got through, and how many of those were there.
-local action, name = ARGV[2], ARGV[3]
+local action, name = ARGV[1], ARGV[2]
 local handler, read, changed = handler_named(name), 0, 0
-while 4 + read <= #ARGV and not tired() do
-  local entry = unshelve_dead(name, ARGV[4 + read])
+while 3 + read <= #ARGV and not tired() do
+  local entry = unshelve_dead(name, ARGV[3 + read])
   read = read + 1
   if entry then
     local due, state, body = parse(entry)

@@ -1,9 +1,9 @@
 #!lua flags=allow-oom
 --- include: checked catch_up
 -- Puts an app's declaration in force, and with a runner, starts that runner's lease.
--- ARGV[2]: JSON {app, digest, runner}. ARGV[3]: the handlers, as JSON.
+-- ARGV[1]: JSON {app, digest, runner}. ARGV[2]: the handlers, as JSON.
 -- Reply: when the store was born, or nil while an earlier declaration is still being caught up.
-local request = cjson.decode(ARGV[2])
+local request = cjson.decode(ARGV[1])
 local digest, runner = request.digest, request.runner
 if call('EXISTS', K.sorting, K.moving) > 0 and catch_up() then return done(false) end
 
@@ -25,9 +25,11 @@ if not runner then
 end
 keep_digests(app, function(other) return other ~= digest and (live[other] or other == app.pinned) end)
 table.insert(app.digests, digest)
-call('HSET', K.declarations, digest, ARGV[3])
+call('HSET', K.declarations, digest, ARGV[2])
 apply_declarations(request.app, app)
 
 call('ZADD', K.chores, 'NX', now + 60000, 'tidy')
+-- A long member ends the compact encoding, in which each publish would scan up to 128 senders.
+call('ZADD', K.senders, '+inf', string.rep('-', 65))
 call('HSETNX', K.facts, 'born', clock[1] .. '.' .. clock[2])
 return done(call('HGET', K.facts, 'born'))

@@ -3,12 +3,12 @@
 --- usually: accept_format handler_named held_key free_slots add_to limits_of claim promote first_of
 --- usually: take set_due plan_chore ring tally done
 -- Settles what a runner has finished and claims more. Runs when Redis is full, so that it drains.
--- ARGV[2]: JSON {runner, call, lease, alone, succeeded = {handler: tickets}, verdicts,
+-- ARGV[1]: JSON {runner, call, lease, alone, succeeded = {handler: tickets}, verdicts,
 -- measures = {handler: {measure: count}}, wants = [[handler, most, slots]]}.
 -- Reply: {'lost', the store's birth}, or {'ok' or 'behind', now, then for each want: the time until there is more
 -- (-1: not until a wake-up), and tickets and entries in turn}. 'behind' means that Redis has
 -- forgotten calls that it answered.
-local request = cjson.decode(ARGV[2])
+local request = cjson.decode(ARGV[1])
 local runner = request.runner
 local last_call = tonumber(call('HGET', K.calls, runner))
 if not last_call then return {'lost', call('HGET', K.facts, 'born')} end

@@ -1,9 +1,9 @@
 #!lua flags=allow-oom
 --- include: checked release
 -- Fires a schedule and sets its next time. Of all who saw it due, only the first does.
--- ARGV[2]: JSON {name, topic, body, at, next}. Without `body` it only sets the time; without `at`
+-- ARGV[1]: JSON {name, topic, body, at, next}. Without `body` it only sets the time; without `at`
 -- it is an operator's trigger. Reply: 1 if an event was published.
-local firing = cjson.decode(ARGV[2])
+local firing = cjson.decode(ARGV[1])
 local name = firing.name
 local handler, chore = handler_named(name), 'schedule ' .. name
 if firing.at then

@@ -1,9 +1,8 @@
 #!lua flags=no-writes
 --- include: checked history
--- ARGV[2..]: handlers' names. Reply: for each, its record and its backlog as JSON.
+-- ARGV: handlers' names. Reply: for each, its record and its backlog as JSON.
 local reply = {}
-for i = 2, #ARGV do
-  local name = ARGV[i]
+for i, name in ipairs(ARGV) do
   local handler, backlog = handler_named(name) or {name = name}, backlog_of(name)
   backlog.dead, backlog.blocked_keys = call('ZCARD', K.dead .. name), call('SCARD', K.blocked .. name)
   backlog.totals = read_hash(K.totals .. name)
@@ -20,6 +19,6 @@ for i = 2, #ARGV do
     backlog.last_run = tonumber(call('HGET', K.schedules, name))
     backlog.next_run = tonumber(call('ZSCORE', K.chores, 'schedule ' .. name))
   end
-  reply[i - 1] = cjson.encode({handler = handler, backlog = backlog})
+  reply[i] = cjson.encode({handler = handler, backlog = backlog})
 end
 return reply

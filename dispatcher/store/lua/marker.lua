@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
 --- include: checked
 -- Sends a marker to those who hear an adopted channel. They get it at the same place among its
--- messages, so counting from it gives each message a name. ARGV[2]: the channel. Reply: 1.
-local heard, markers, MOST_MARKERS = K.heard .. ARGV[2], C.marker .. ARGV[2], 500
+-- messages, so counting from it gives each message a name. ARGV[1]: the channel. Reply: 1.
+local heard, markers, MOST_MARKERS = K.heard .. ARGV[1], C.marker .. ARGV[1], 500
 if call('HLEN', heard) > MOST_MARKERS then
   local old = call('HKEYS', heard)
   table.sort(old)

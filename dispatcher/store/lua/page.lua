@@ -1,9 +1,9 @@
 #!lua flags=no-writes
 --- include: checked release
 -- One bounded page of the deliveries in one place. Shelves are read in order of time.
--- ARGV[2]: JSON {name, place, start, count, newest_first, after = [time, ref], id}; with `id`
+-- ARGV[1]: JSON {name, place, start, count, newest_first, after = [time, ref], id}; with `id`
 -- (as JSON), a shelf gives only that event. Reply: {ref, time, entry, cause} for each.
-local page = cjson.decode(ARGV[2])
+local page = cjson.decode(ARGV[1])
 local name, place, rows = page.name, page.place, {}
 local shelf = ({delayed = K.delayed, retrying = K.retrying, dead = K.dead})[place]
 

@@ -1,8 +1,8 @@
 #!lua flags=no-writes
 --- include: checked history
--- ARGV[2..]: a handler, 'minutes' or 'hours', the earliest start. Reply: up to 500 records as
+-- ARGV: a handler, 'minutes' or 'hours', the earliest start. Reply: up to 500 records as
 -- JSON, and the minutes that are not yet rolled up.
-local name, resolution, since = unpack(ARGV, 2)
+local name, resolution, since = unpack(ARGV)
 local unrolled = {}
 for start, measures in pairs(tallied_minutes(name)) do
   measures.start = start

@@ -1,8 +1,8 @@
 #!lua flags=no-writes
 --- standalone
 -- A script that meets a missing ACL rule stops half-way, and keeps what it wrote. This looks first.
--- ARGV: the keys' prefix and the channels'. Reply: the rules that the user lacks.
-local NS, CHANNELS = ARGV[1], ARGV[2]
+-- ARGV: the namespace's prefix. Reply: the rules that the user lacks.
+local NS = ARGV[1]
 local lacking = {}
 
 -- By their least number of arguments. Each gets a key of the namespace for every one.

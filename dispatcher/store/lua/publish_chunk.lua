@@ -1,11 +1,11 @@
 #!lua
 --- include: checked groups
 -- Publishes part of a group, skipping what an earlier call or try has published.
--- ARGV[2]: JSON {id, topic, sender, stamp, dedupe_for, summary, options, offset, last, waited,
+-- ARGV[1]: JSON {id, topic, sender, stamp, dedupe_for, summary, options, offset, last, waited,
 -- checksums}; checksums[n] covers the items before the nth here. Then the bodies.
 -- Reply: -3 for this chunk again, -1 for the next. If the group was complete before: its size,
 -- or -2 if that is unknown.
-local chunk, size = cjson.decode(ARGV[2]), #ARGV - 2
+local chunk, size = cjson.decode(ARGV[1]), #ARGV - 1
 local published = now - (chunk.waited or 0)
 local QUIET_PRODUCER, MOST_DELIVERIES = 5 * 60000, 500
 
@@ -34,7 +34,7 @@ options.group, options.waited = chunk.summary and id, chunk.waited
 local reached = math.min(size, count - chunk.offset + math.ceil(MOST_DELIVERIES / #handlers))
 local sealed = chunk.last and reached == size
 for i = count - chunk.offset + 1, reached do
-  deliveries = deliveries + publish(chunk.topic, '', '', next(options) and options, ARGV[2 + i], handlers)
+  deliveries = deliveries + publish(chunk.topic, '', '', next(options) and options, ARGV[1 + i], handlers)
 end
 
 -- A small group without a summary needs no record: `is_repeat` knows it.

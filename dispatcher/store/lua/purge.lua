@@ -1,10 +1,10 @@
 #!lua flags=allow-oom
 --- include: checked evict
--- One step of deleting what is neither running nor dead. ARGV[2..]: a handler or 'unrouted', the
+-- One step of deleting what is neither running nor dead. ARGV: a handler or 'unrouted', the
 -- most to delete, an id for this call, and the time after which arrivals are spared.
 -- Reply: how many it deleted.
-local name, most, call_id = unpack(ARGV, 2)
-local before = tonumber(ARGV[5]) or math.huge
+local name, most, call_id = unpack(ARGV)
+local before = tonumber(ARGV[4]) or math.huge
 
 local function pop()
   local entry = name == UNROUTED.name and (pop_list(K.unrouted, before) or pop_list(K.sorting, before))

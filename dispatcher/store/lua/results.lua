@@ -1,8 +1,8 @@
 #!lua flags=no-writes
 --- include: checked
--- ARGV[2..]: a group's id, and how many results the caller has. Reply: the next ones, or nil if
+-- ARGV: a group's id, and how many results the caller has. Reply: the next ones, or nil if
 -- there is no such group.
-local id, start, results = ARGV[2], ARGV[3], {}
+local id, start, results = ARGV[1], ARGV[2], {}
 if call('HEXISTS', K.group .. id, 'summary') == 0 then return false end
 while not tired() do
   local page = call('LRANGE', K.results .. id, start + #results, start + #results + math.min(#results, 31))

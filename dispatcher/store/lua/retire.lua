@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
 --- include: checked bury evict backlog
--- Stops a handler from receiving, and erases it once it is empty. ARGV[2]: its name.
+-- Stops a handler from receiving, and erases it once it is empty. ARGV[1]: its name.
 -- Reply: 'served' if a subscriber still has it, 'emptying' or 'gone'.
-local name = ARGV[2]
+local name = ARGV[1]
 local handler = handler_named(name)
 if not handler then return 'gone' end
 for _, json in ipairs(call('HVALS', K.runners)) do

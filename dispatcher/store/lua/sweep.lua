@@ -1,10 +1,10 @@
 #!lua flags=allow-oom
 --- include: checked bury catch_up history
 -- A keeper's heartbeat, and one bounded round of the chores that have fallen due.
--- ARGV[2]: JSON {runners, lease, notes = {runner: fields}, judge_until, reconnected}. After
+-- ARGV[1]: JSON {runners, lease, notes = {runner: fields}, judge_until, reconnected}. After
 -- `judge_until` it declares nobody dead: the caller was held up, so the others may have been too.
 -- Reply: JSON {now, next (milliseconds), lost, born, buried, schedules, suspects, inbox}.
-local request = cjson.decode(ARGV[2])
+local request = cjson.decode(ARGV[1])
 local MISSED_HEARTBEAT, WATCH_EVERY, TIME_TO_COME_BACK = 2000, 500, 6000
 local may_judge = now < request.judge_until
 local reply = {now = now, lost = {}, buried = {}, schedules = {}, suspects = {}}

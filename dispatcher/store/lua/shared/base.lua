@@ -1,7 +1,7 @@
 -- Opens every script. KEYS[1] is the namespace's prefix, a key that never exists: it pins the
--- slot, and a Cluster refuses the whole script while that slot migrates. ARGV[1] is the
--- channels' prefix. Times are milliseconds on Redis's clock.
-local NS, CHANNELS = KEYS[1], ARGV[1]
+-- slot, and a Cluster refuses the whole script while that slot migrates. Times are milliseconds
+-- on Redis's clock.
+local NS = KEYS[1]
 local call = redis.call
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)

@@ -2,8 +2,8 @@
 -- Lua splits it. Lua owns `due` and `state` (0 when empty). The rest is the body: opaque bytes.
 
 local function make_entry(due, state, body)
-  if state and state.unreadable then return body end
-  return string.format('[%d,%s,\n', due, state and next(state) and cjson.encode(state) or '0') .. body
+  return state and state.unreadable and body
+    or string.format('[%d,%s,\n', due, state and next(state) and cjson.encode(state) or '0') .. body
 end
 
 local function parse(entry)

@@ -17,8 +17,8 @@ end
 
 -- A sender has one event in flight, so a stamp that isn't its newest is a resend.
 local function is_repeat(topic, sender, stamp, id, remember_for)
-  if remember_for then return is_known(topic, sender, stamp, id, remember_for) end
-  return sender ~= '' and call('ZADD', K.senders, 'GT', 'CH', stamp, sender) == 0
+  return remember_for and is_known(topic, sender, stamp, id, remember_for)
+    or not remember_for and sender ~= '' and call('ZADD', K.senders, 'GT', 'CH', stamp, sender) == 0
 end
 
 -- Refs, and their handlers. After a rename they are with the handlers that the topic reaches now.
@@ -77,9 +77,10 @@ end
 -- `options` is false for none, and `sender` is '' if the call is safe to repeat in another way.
 -- `handlers` replaces the topic's own. Returns the number of deliveries made.
 local function publish(topic, sender, stamp, options, body, handlers)
-  handlers = handlers or route(topic)
+  if not handlers then handlers = route(topic) end
   local remember_for = options and options.dedupe_for
-  if is_repeat(topic, sender, stamp, remember_for and describe(body), remember_for) then return 0 end
+  local repeated = is_repeat(topic, sender, stamp, remember_for and describe(body), remember_for)
+  if repeated then return 0 end
   local due, state, deliveries = now, nil, options and options.live and 0 or #handlers
   if options then due, state = apply_options(topic, options, body, deliveries) end
   if not due then return 0 end
