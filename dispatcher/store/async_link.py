@@ -125,9 +125,9 @@ class _LoopLink:
                 ends_at, size = self._queued[0][1], 0
                 while self._queued and len(waiters) < MOST_EVENTS_PER_CALL:
                     call, _, sent = self._queued.popleft()
-                    arguments += call.arguments
+                    arguments += (*call.arguments, b"")[:5]  # only the last may lack options
                     waiters.append(sent)
-                    size += len(call.arguments[-1])  # type: ignore[arg-type]
+                    size += len(call.arguments[3])  # type: ignore[arg-type]
                     if size > MOST_BYTES_PER_CALL:
                         break
                 await self._send_for(waiters, Call("publish", arguments), ends_at)

@@ -17,8 +17,8 @@ return defined
 end"""
 
 
-def inline(name: str, shared: str) -> str:
-    """Writes out each call that is a whole statement: `name(...)` or `x = name(...)`."""
+def inline(name: str, shared: str, code: str) -> str:
+    """Writes out each call in `code` that is a whole statement, alone or as `x = name(...)`."""
     (definition,) = (found[0] for found in FUNCTION.finditer(shared) if found[1] == name)
     if len(re.findall(r"\breturn\b", definition)) > definition.count("\n  return "):
         raise ValueError(f"To be inlined, {name} must return only at its end.")
@@ -33,7 +33,7 @@ def inline(name: str, shared: str) -> str:
         return f"{before}{declaration}do local {parameters} = {arguments}{returning}"
 
     calls = rf"(^ +| then )(?:(local )?(\w+) = )?{name}\(((?:[^()\n]|\([^()]*\))*)\)(?= end$|$)"
-    return re.sub(calls, written_out, shared, flags=re.MULTILINE)
+    return re.sub(calls, written_out, code, flags=re.MULTILINE)
 
 
 def defer_the_rest(shared: str, text: str, usual: list[str]) -> tuple[str, str]:

@@ -30,7 +30,7 @@ NEXT_CHUNK, CHUNK_AGAIN = -1, -3
 def event_arguments(draft: Draft, event_id: str, sender: str, stamp: str) -> tuple[Argument, ...]:
     """An event as the scripts take it."""
     options = orjson.dumps(draft.options) if draft.options else b""
-    return draft.topic, sender, stamp, options, orjson.dumps(event_id) + draft.after_id
+    return draft.topic, sender, stamp, orjson.dumps(event_id) + draft.after_id, options
 
 
 def unsent_arguments(draft: Draft) -> tuple[Argument, ...]:
@@ -89,7 +89,9 @@ class Producer:
             if spool and (spool.in_use or not spool.resumed):
                 yield from self._follow(spool)
             sent = True
-            yield Call("publish", event_arguments(draft, event_id, name, stamp))
+            arguments = event_arguments(draft, event_id, name, stamp)
+            # Even an empty argument costs a hundredth of the call.
+            yield Call("publish", arguments if draft.options else arguments[:4])
         except Unavailable as error:
             again = replace(draft, options={"dedupe_for": DEDUPE_MS} | draft.options)
             # Redis needn't remember a sender that never sent.

@@ -20,9 +20,10 @@ def load(name: str, database: int) -> bytes:
     if not text.startswith("--- standalone"):
         _include("--- include: base\n" + text, parts)
     shared = "\n".join(parts.values())
-    for function in _directive("inline", text):
-        shared = closures.inline(function, shared)
-    if usual := _directive("usually", text):
+    inlined, usual = _directive("inline", text), _directive("usually", text)
+    for function in inlined:
+        shared, text = [closures.inline(function, shared, code) for code in (shared, text)]
+    if inlined or usual:
         shared, text = closures.defer_the_rest(shared, text, usual)
     return "\n".join([flags, shared, text]).replace("<database>", str(database)).encode()
 

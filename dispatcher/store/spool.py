@@ -23,7 +23,7 @@ from .spool_file import Row, SpoolFile
 log = logging.getLogger("dispatcher")
 
 # Where each script takes its options, to which forwarding adds the time waited.
-OPTIONS_AT = {"publish": 3, "publish_chunk": 0}
+OPTIONS_AT = {"publish": 4, "publish_chunk": 0}
 
 
 class Spool:

@@ -62,7 +62,7 @@ class Upkeep:
         arguments: list[Argument] = [orjson.dumps(batch)]
         for event in events:
             if isinstance(event, Unreadable):
-                arguments += ["", "", "", event.error, event.raw]
+                arguments += ["", "", "", event.raw, event.error]
             else:
                 arguments += unsent_arguments(event)
         self.link.call(Call("forward", arguments))

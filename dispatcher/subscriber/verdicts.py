@@ -35,7 +35,7 @@ def succeeded(event: Event, result: object, max_size: int) -> Verdict:
         verdict["result"] = encoded.decode()
     if event.emitted:
         rows: list[Any] = [event_arguments(each, str(each.id), "", "") for each in event.emitted]
-        verdict["emitted"] = [[row[0], row[3].decode(), row[4].decode()] for row in rows]
+        verdict["emitted"] = [[row[0], row[4].decode(), row[3].decode()] for row in rows]
     return verdict
 
 

@@ -78,7 +78,7 @@ class Driver:
     def publish(self, topic, options, sender):
         event = next(self.numbers)
         event_id = options.get("id") or sender.next_id(topic)
-        origin = ("", 0) if "id" in options else (sender.name, sender.stamp)
+        origin = ("", "") if "id" in options else (sender.name, sender.stamp)
         arguments = event_arguments(draft(topic, event, options, 100), event_id, *origin)
         self.rig.link.call(call := Call("publish", arguments))
         self.model.publish(event, event_id, topic, options)
@@ -94,8 +94,8 @@ class Driver:
                 topic, options = verdict["emit"]
                 event = next(self.numbers)
                 emits[delivery] = (event, options.get("id", f"emit-{event}"), topic, options)
-                row = event_arguments(draft(topic, event, options, 100), emits[delivery][1], "", 0)
-                told["emitted"] = [[topic, row[3].decode(), row[4].decode()]]
+                row = event_arguments(draft(topic, event, options, 100), emits[delivery][1], "", "")
+                told["emitted"] = [[topic, row[4].decode(), row[3].decode()]]
             if told == {"kind": "succeeded"} and not state:
                 request.succeeded.setdefault(name, []).append(ticket)
                 continue

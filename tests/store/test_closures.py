@@ -25,7 +25,7 @@ def using(line):
 )
 def test_an_inlined_call_gives_what_the_call_gave(redis_server, line, is_inlined):
     plain = DOUBLE + using(line)
-    inlined = inline("double", plain)
+    inlined = inline("double", DOUBLE, plain)
     assert (inlined != plain) is is_inlined
     run = redis_server.client.eval
     assert run(inlined + "return use(3)", 0) == run(plain + "return use(3)", 0)
@@ -34,9 +34,9 @@ def test_an_inlined_call_gives_what_the_call_gave(redis_server, line, is_inlined
 def test_an_early_return_is_refused():
     early = DOUBLE.replace("  local", "  if n < 0 then return 0 end\n  local")
     with pytest.raises(ValueError, match="return only at its end"):
-        inline("double", early + using("result = double(n)"))
+        inline("double", early, using("result = double(n)"))
 
 
 def test_a_name_that_would_hide_the_result_is_refused():
     with pytest.raises(ValueError, match="the name twice"):
-        inline("double", DOUBLE + using("local twice = double(n)"))
+        inline("double", DOUBLE, using("local twice = double(n)"))

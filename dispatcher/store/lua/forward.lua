@@ -3,8 +3,8 @@
 -- Publishes what came through the inbox, an adopted list or an adopted channel, once. It only
 -- moves data, so it runs when Redis is full.
 -- ARGV[1]: JSON, for a list {reader, number} and for a channel {channel, marker, offset}. Then for
--- each entry: topic, sender, stamp, options, body; or for a dead letter: '', '', '', the error and
--- its bytes. Reply: 1 if anything was new.
+-- each entry: topic, sender, stamp, body, options; or for a dead letter: '', '', '', its bytes and
+-- the error. Reply: 1 if anything was new.
 local batch, size, known = cjson.decode(ARGV[1]), (#ARGV - 1) / 5, 0
 if batch.channel then
   -- Every subscriber offers what it hears, and all count from the same marker.
@@ -16,7 +16,7 @@ elseif call('ZADD', K.readers, 'GT', 'CH', batch.number, batch.reader) == 0 then
   return 0
 end
 for i = 2 + 5 * known, #ARGV, 5 do
-  local topic, sender, stamp, options, body = unpack(ARGV, i, i + 4)
+  local topic, sender, stamp, body, options = unpack(ARGV, i, i + 4)
   if topic == '' then
     shelve_dead('inbox', now, now, {unreadable = true}, body, cjson.encode({error = options}))
   else

@@ -1,8 +1,8 @@
 #!lua
 --- include: publishing
 -- Delivers a request to its one responder: the only match, or the only one that names the topic.
--- ARGV: topic, sender, stamp, options, body. Reply: the candidates' names.
-local topic, sender, stamp, options, body = unpack(ARGV)
+-- ARGV: topic, sender, stamp, body, options. Reply: the candidates' names.
+local topic, sender, stamp, body, options = unpack(ARGV)
 local responders, exact, names = route(topic), {}, {}
 if responders[1].unrouted then return {} end
 for _, responder in ipairs(responders) do

@@ -80,16 +80,16 @@ local function publish(topic, sender, stamp, options, body, handlers)
   if not handlers then handlers = route(topic) end
   local remember_for = options and options.dedupe_for
   local repeated = is_repeat(topic, sender, stamp, remember_for and describe(body), remember_for)
-  if repeated then return 0 end
-  local due, state, deliveries = now, nil, options and options.live and 0 or #handlers
-  if options then due, state = apply_options(topic, options, body, deliveries) end
-  if not due then return 0 end
-  local entry = make_entry(due, state, body)
-  for i = 1, deliveries do
-    local handler = handlers[i]
-    admit(handler, due, state, body, entry)
-    if not handler.unrouted then tally(handler.name, 'arrived', 1) end
+  local due, state, deliveries = not repeated and now, nil, options and options.live and 0 or #handlers
+  if due and options then due, state = apply_options(topic, options, body, deliveries) end
+  if due then
+    local entry = make_entry(due, state, body)
+    for i = 1, deliveries do
+      local handler = handlers[i]
+      admit(handler, due, state, body, entry)
+      if not handler.unrouted then tally(handler.name, 'arrived', 1) end
+    end
+    if due <= now then call('PUBLISH', C.topic .. topic, entry) end
   end
-  if due <= now then call('PUBLISH', C.topic .. topic, entry) end
-  return deliveries
+  return due and deliveries or 0
 end
