@@ -30,7 +30,8 @@ def inline(name: str, shared: str, code: str) -> str:
             raise ValueError(f"To be inlined, {name} mustn't use the name {target}.")
         declaration = f"local {target} " if local else ""
         returning = body.replace("return ", f"{target or 'local _'} = ")
-        return f"{before}{declaration}do local {parameters} = {arguments}{returning}"
+        binding = f"local {parameters or '_'} = {arguments or 'nil'}"
+        return f"{before}{declaration}do {binding}{returning}"
 
     calls = rf"(^ +| then )(?:(local )?(\w+) = )?{name}\(((?:[^()\n]|\([^()]*\))*)\)(?= end$|$)"
     return re.sub(calls, written_out, code, flags=re.MULTILINE)

@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.store.closures import inline
 
-DOUBLE = "local function double(n)\n  local twice = n * 2\n  return twice\nend\n"
+DOUBLE = "local function double(n)\n  local twice = (n or 21) * 2\n  return twice\nend\n"
 
 
 def using(line):
@@ -18,6 +18,7 @@ def using(line):
         ("local result = double(math.max(n, 2))", True),
         ("if n > 0 then result = double(n) end", True),
         ("double(n)", True),
+        ("result = double()", True),
         ("result = double(n) + double(n + 1)", False),
         ("result = double(n) or math.max(n, 2)", False),
         ("result = 1 + double(n)", False),
