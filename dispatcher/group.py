@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from time import monotonic
+from time import monotonic, time
 from typing import Any
 from zlib import crc32
 
@@ -58,7 +58,7 @@ class GroupWriter:
         self._header |= {"dedupe_for": stored.pop("dedupe_for")} if given_id else {}
         self._header |= {"summary": check_topic(summary)} if summary is not None else {}
         self._options = stored
-        self.count = 0
+        self.count, self._flushed_at = 0, time()
         self._repeated_size: int | None = None
         self._start_chunk(checksum=0)
         if isinstance(items, list | tuple | set | frozenset) and len(items) > 1:
@@ -116,7 +116,8 @@ class GroupWriter:
         self._start_chunk(checksums[-1])
         if self._repeated_size is None and (bodies or last):
             place = {"offset": self.count - len(bodies), "last": last, "checksums": checksums}
-            header = {**self._header, **place, "options": self._options}
+            quiet, self._flushed_at = int((time() - self._flushed_at) * 1000), time()
+            header = {**self._header, **place, "quiet": quiet, "options": self._options}
             reply = yield from self._producer.publish_chunk(header, bodies)
             self._repeated_size = None if reply == NEXT_CHUNK else reply
         known = self._repeated_size

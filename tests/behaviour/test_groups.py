@@ -101,6 +101,30 @@ def test_a_repeat_without_a_summary_adds_nothing(project, summaries, size):
     assert project.handler("check").waiting == size
 
 
+def test_a_stream_carries_on_after_a_silence_that_outlasts_its_record(project):
+    def stream():
+        yield from range(600)
+        assert project.client.exists(record := project.key("group:e feed"))
+        time.sleep(0.2)
+        project.run("reconcile", "--once")
+        assert not project.client.exists(record)
+        yield from range(600, 1200)
+
+    assert project.app.publish_many("e", stream(), id="feed", dedupe_for=0.1).count == 1200
+    waiting = project.operator.deliveries("unrouted", "waiting")
+    assert [each.data for each in waiting] == list(range(1200))
+
+
+def test_a_stream_whose_start_redis_has_lost_says_so(project):
+    def stream():
+        yield from range(600)
+        project.client.delete(project.key("group:e feed"))
+        yield 600
+
+    with pytest.raises(InvalidEvent, match="no longer has the start"):
+        project.app.publish_many("e", stream(), id="feed")
+
+
 def test_a_group_whose_producer_died_fires_as_incomplete(project, summaries):
     with pytest.raises(ConnectionError):
         project.app.publish_many("check", failing_after(300, range(900)), id="g", summary="checked")

@@ -1,7 +1,7 @@
 #!lua
 --- include: checked groups
 -- Publishes part of a group, skipping what an earlier call or try has published.
--- ARGV[1]: JSON {id, topic, sender, stamp, dedupe_for, summary, options, offset, last, waited,
+-- ARGV[1]: JSON {id, topic, sender, stamp, dedupe_for, summary, options, offset, last, waited, quiet,
 -- checksums}; checksums[n] covers the items before the nth here. Then the bodies.
 -- Reply: -3 for this chunk again, -1 for the next. If the group was complete before: its size,
 -- or -2 if that is unknown.
@@ -11,7 +11,11 @@ local QUIET_PRODUCER, MOST_DELIVERIES = 5 * 60000, 500
 
 -- Only a summary's id is looked up alone; other groups may share theirs across topics.
 local id = chunk.summary and chunk.id or chunk.topic .. ' ' .. chunk.id
-local group = read_hash(K.group .. id)
+local group, keep_for = read_hash(K.group .. id), chunk.dedupe_for or DAY
+-- A stream that was silent for longer than its record is kept carries on.
+if not (group.topic or chunk.summary) and chunk.offset > 0 and chunk.quiet + now - published >= keep_for then
+  group = {topic = chunk.topic, count = chunk.offset, checksum = chunk.checksums[1]}
+end
 local count = tonumber(group.count) or 0
 if group.topic and group.topic ~= chunk.topic then
   return redis.error_reply('INVALID another topic, ' .. group.topic .. ', has a group with this id')
@@ -46,7 +50,7 @@ if group.topic or chunk.summary or not sealed then
   call('HDEL', key, 'abandoned')
   if sealed then call('HSET', key, 'sealed', '1') end
   if not chunk.summary or group.ended then
-    call('ZADD', K.chores, now + (chunk.dedupe_for or DAY), 'group ' .. id)
+    call('ZADD', K.chores, now + keep_for, 'group ' .. id)
   else
     call('HSET', key, 'summary', chunk.summary)
     call('ZADD', K.groups, 'NX', published, id)
