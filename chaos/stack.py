@@ -81,7 +81,7 @@ class Stack(ExitStack):
         (config := self.folder / "dispatcher.toml").touch()
         self.app = Dispatcher("conductor", url=self.redis.url, config=config, deadline=30)
         self.operator = self.enter_context(closing(Operator(self.app.settings, deadline=30)))
-        self.spool = Spool(self.folder / "spool", self.app.settings)
+        self.spool = Spool(self.folder / "spool", self.operator.endpoint)
         command = ["chaos.pubsub"] if self.pubsub else ["dispatcher", "subscribe"]
         variables = {"DISPATCHER_APP": "chaos.handlers:app", "DISPATCHER_SPOOL": "spool"}
         for seat in range(SUBSCRIBERS):

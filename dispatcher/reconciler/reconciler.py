@@ -38,7 +38,7 @@ class Reconciler:
         self._inbox = ListReader(endpoint, Adoption(None, inbox, channel=inbox))
         self._adopted: list[Reader] = []
         self._adopted_subscription: Subscription | None = None
-        self._spool = Spool.of(settings)
+        self._spool = Spool(settings.spool, endpoint) if settings.spool else None
         self._spool_is_empty = not self._spool
         self._forwarding = Duty("spool's forwarding", self._forward_spool)
 

@@ -3,7 +3,7 @@
 import re
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha1
@@ -50,6 +50,8 @@ class Endpoint:
         self._usual: dict[str | None, tuple[Argument, ...]] = {}  # openings, by script
         # Rises when the primary may have changed, which subscriptions can't always tell.
         self.generation = 0
+        # Told of each connection to the namespace: that run of Redis, and the database.
+        self.on_server: Callable[[str | None], None] = lambda server: None
 
     def key(self, name: str, subject: str = "") -> str:
         return self.prefix + KEYS[name] + subject
@@ -97,7 +99,7 @@ class Endpoint:
             try:
                 options = self.locate(timeout, key)
                 self.topology.tether(outcome, key, options, _stop_waiting)
-                connection = self.open(options, to_work=to_work)
+                connection = self._open(options, key, to_work)
                 self.topology.tether(connection, key, options, cut)
                 outcome.put(connection)
             except Exception as error:
@@ -123,7 +125,7 @@ class Endpoint:
             options |= {"host": connection.host, "port": connection.port}
         return options
 
-    def open(self, options: Options, *, to_work: bool = False) -> AbstractConnection:
+    def _open(self, options: Options, key: str, to_work: bool) -> AbstractConnection:
         """Connects and vets. A connection that only looks on may go to a replica, as any user."""
         options, label = dict(options), self.topology.label
         connection: AbstractConnection = options.pop("connection_class")(**options)
@@ -137,6 +139,8 @@ class Endpoint:
         except BaseException:
             connection.disconnect()
             raise
+        if key == self.prefix:
+            self.on_server((run := info.get("run_id")) and f"{run}/{self.topology.database}")
         return connection
 
     def refusal(self, error: Exception) -> DispatcherError | None:

@@ -56,7 +56,7 @@ class Producer:
         if settings.spool:
             from . import spool
 
-            self._spool = spool.Spool(settings.spool, settings)
+            self._spool = spool.Spool(settings.spool, self.endpoint)
 
     @cached_property
     def async_link(self) -> "AsyncLink":

@@ -4,10 +4,12 @@ Every spooled call is safe to repeat, so any number of processes may forward at 
 """
 
 import logging
+import os
 import threading
 import time
 from concurrent.futures import Future, wait
-from contextlib import closing, suppress
+from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 import orjson
@@ -29,9 +31,11 @@ OPTIONS_AT = {"publish": 4, "publish_chunk": 0}
 class Spool:
     """Belongs to one process."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
-        self._endpoint = Endpoint(settings)
-        self._file = SpoolFile.of(folder, self._endpoint)
+    def __init__(self, folder: Path, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._file = SpoolFile.of(folder, endpoint)
+        self._has_connected = False
+        endpoint.on_server = self._on_server
         self.path = self._file.path
         # While this process has events here, its later ones follow them.
         self.in_use = False
@@ -45,7 +49,12 @@ class Spool:
 
     @classmethod
     def of(cls, settings: Settings) -> "Spool | None":
-        return cls(settings.spool, settings) if settings.spool else None
+        """To look at."""
+        return cls(settings.spool, Endpoint(settings)) if settings.spool else None
+
+    def _on_server(self, server: str | None) -> None:
+        self._file.note_server(server)
+        self._has_connected = True
 
     def size(self) -> tuple[int, int]:
         """How many events wait, for whichever address, and how many Redis refused as invalid."""
@@ -61,7 +70,7 @@ class Spool:
         return [
             (f"{file.path} holds {waiting:,} events that were meant for another Redis URL.", fix)
             for file in self._file.siblings()
-            if not file.leads_to(self._file.store()) and (waiting := file.size()[0])
+            if not file.is_for_the_redis_of(self._file) and (waiting := file.size()[0])
         ]
 
     def resume(self) -> Future[None]:
@@ -72,10 +81,8 @@ class Spool:
 
     def _resume(self) -> None:
         try:
-            errands = [in_thread(self._introduce)]
-            if self._file.oldest(1) or self._busy_siblings():
-                errands.append(self._start_forwarding())
-            wait(errands, self._endpoint.settings.deadline / 8)
+            if self._backlog():
+                wait([self._start_forwarding()], self._endpoint.settings.deadline / 8)
             for stray in self.strays():
                 log.warning("%s %s", *stray)
         except Unavailable as error:
@@ -83,25 +90,15 @@ class Spool:
         finally:
             self.resumed = True
 
-    def _introduce(self) -> None:
-        with suppress(DispatcherError), closing(self._new_link()) as link:
-            self._identify_store(link)
-
-    def _new_link(self) -> Link:
-        return Link(self._endpoint, deadline=4.0, most_failures=2)
-
-    def _identify_store(self, link: Link) -> bytes | None:
-        """Notes it on disk, so that whoever reaches it by another address can forward to it."""
-        store: bytes | None = link.call(Call(None, ["HGET", self._endpoint.key("facts"), "born"]))
-        self._file.note_store(store)
-        return store
-
-    def _busy_siblings(self) -> list[SpoolFile]:
-        busy = []
+    def _backlog(self) -> list[tuple[float, SpoolFile]]:
+        """The files with events for this Redis, each with its oldest one's time, oldest first."""
+        heads = [(row.spooled_at, self._file) for _, row in self._file.oldest(1)]
         for file in self._file.siblings():
-            with suppress(Unavailable):  # another user's mustn't hold this one up
-                busy += [file] * len(file.oldest(1))
-        return busy
+            # One that can't be read or emptied mustn't hold the others up.
+            if file.is_for_the_redis_of(self._file) and os.access(file.path, os.W_OK):
+                with suppress(Unavailable):
+                    heads += [(row.spooled_at, file) for _, row in file.oldest(1)]
+        return sorted(heads, key=lambda head: head[0])
 
     def reason_for_use(self) -> DispatcherError:
         """What a publish would have met. Only a Redis that is unavailable may be spooled around."""
@@ -145,19 +142,18 @@ class Spool:
 
     def forward(self, link: Link) -> bool:
         """Sends the oldest few. Returns whether there were any."""
-        if siblings := self._busy_siblings():
-            store = self._identify_store(link)
-            siblings = [file for file in siblings if file.leads_to(store)]
-        return any(self._forward_from(file, link) for file in (*siblings, self._file))
-
-    def _forward_from(self, file: SpoolFile, link: Link) -> bool:
-        rows = file.oldest(200)
-        if not rows:
+        if not self._has_connected and self._file.siblings():
+            link.call(Call(None, ["PING"]))  # to learn which Redis this is
+        if not (backlog := self._backlog()):
             return False
+        file, others_turn = backlog[0][1], backlog[1][0] if backlog[1:] else inf
+        if not (rows := file.oldest(200)):
+            return True
         script, last, refusal = rows[0][1].script, 0, None
         arguments: list[Argument] = []
         for number, row in rows:
-            if arguments and "publish_chunk" in (script, row.script):
+            alone = "publish_chunk" in (script, row.script)
+            if arguments and (alone or row.spooled_at > others_turn):
                 break
             own, last = orjson.loads(row.arguments), number
             waited = {"waited": max(int((time.time() - row.spooled_at) * 1000), 0)}
@@ -179,11 +175,10 @@ class Spool:
             return self._forwarding
 
     def _forward_all(self) -> None:
-        link = self._new_link()
+        link = Link(self._endpoint, deadline=4.0, most_failures=2)
         while True:
             self._has_news = False
             try:
-                self._identify_store(link)
                 more, self._error = self.forward(link), None
             except DispatcherError as error:
                 more, self._error = True, error

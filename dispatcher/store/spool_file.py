@@ -16,6 +16,7 @@ from ..settings import Settings
 from .endpoint import Endpoint
 
 PAGE_BYTES = 4096
+UNKNOWN = "unknown"
 SCHEMA = """CREATE TABLE IF NOT EXISTS calls (number INTEGER PRIMARY KEY AUTOINCREMENT,
     spooled_at REAL, events INTEGER, script TEXT, arguments BLOB, refusal TEXT)"""
 
@@ -38,7 +39,7 @@ class SpoolFile:
 
     def __init__(self, path: Path, settings: Settings) -> None:
         self.path, self._settings = path, settings
-        self._note = path.with_suffix(".store")
+        self._notes = path.with_suffix(".servers")
 
     @classmethod
     def of(cls, folder: Path, endpoint: Endpoint) -> "SpoolFile":
@@ -52,21 +53,23 @@ class SpoolFile:
         paths = self.path.parent.glob(f"{self._settings.namespace}.{'?' * 8}.v1.sqlite")
         return [SpoolFile(path, self._settings) for path in sorted(paths) if path != self.path]
 
-    def leads_to(self, store: bytes | None) -> bool:
-        return bool(store) and store == self.store()
-
-    def store(self) -> bytes | None:
-        """The identity of the store that was last reached at this address."""
-        with suppress(OSError):
-            return self._note.read_bytes()
-        return None
-
-    def note_store(self, store: bytes | None) -> None:
-        if store and not self.leads_to(store):
+    def note_server(self, server: str | None) -> None:
+        """Adds to those that were reached at this address."""
+        if self._servers()[-1:] != [server := server or UNKNOWN]:
             with suppress(OSError):  # a folder that can't be written is reported by `append`
-                if not self._note.exists():
-                    _create(self._note)
-                self._note.write_bytes(store)
+                if not self._notes.exists():
+                    _create(self._notes)
+                with self._notes.open("a") as notes:
+                    notes.write(f"{server}\n")
+
+    def is_for_the_redis_of(self, other: "SpoolFile") -> bool:
+        """Whether the Redis last reached at this address has been reached at the other."""
+        return any(last in other._servers() for last in self._servers()[-1:] if last != UNKNOWN)
+
+    def _servers(self) -> list[str]:
+        with suppress(OSError):
+            return self._notes.read_text(errors="replace").split()
+        return []
 
     def append(self, rows: Iterable[Row]) -> None:
         with self._open(queued=True) as database:
@@ -132,7 +135,10 @@ def _create(path: Path) -> None:
     new = [path, *takewhile(lambda folder: not folder.exists(), path.parents)]
     owner = new[-1].parent.stat()
     path.parent.mkdir(mode=0o770, parents=True, exist_ok=True)
-    path.touch(mode=0o660)
+    with suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+        # Whoever may write in the folder may have to empty the file, whatever the umask.
+        path.chmod(path.parent.stat().st_mode & 0o660)
     # One `sudo dispatcher publish` mustn't lock the project's own user out.
     for made in new if os.geteuid() == 0 else ():
         os.chown(made, owner.st_uid, owner.st_gid, follow_symlinks=False)

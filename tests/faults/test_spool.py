@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -105,41 +106,90 @@ def test_a_spool_that_cant_be_written_names_both_causes(new_project, own_redis):
     assert raised.value.event_id
 
 
-@pytest.mark.parametrize("forwarder", ["subscriber", "next producer"])
-def test_events_spooled_for_another_address_of_the_same_redis_are_forwarded(
-    new_project, own_redis, cleanup, forwarder
-):
-    server = own_redis()
+@pytest.fixture
+def two_addresses(new_project, own_redis, cleanup):
+    """A project, its Redis, and another URL at which it has reached that Redis."""
+    server = own_redis("--appendonly", "yes", "--appendfsync", "always")
     proxy = cleanup.enter_context(closing(Proxy(server.port)))
     project = new_project(server.url, spool="spool")
     project.write("app.on('other', name='other')(lambda event: None)")
-    project.run("declare")
     project.run("publish", "e", "0", "--url", proxy.url)
+    return project, server, proxy
+
+
+@pytest.mark.parametrize("forwarder", ["subscriber", "reconcile", "next producer"])
+def test_events_spooled_for_another_address_of_one_redis_are_forwarded(two_addresses, forwarder):
+    project, _, proxy = two_addresses
+    if forwarder == "next producer":
+        project.run("declare")
     proxy.close()
     project.run("publish", "e", "1", "--url", proxy.url)
     assert json.loads(project.run("status", "--json").stdout)["spool"]["waiting"] == 1
-    if forwarder == "subscriber":
-        project.subscribe()
+    if forwarder != "next producer":
+        project.subscribe() if forwarder == "subscriber" else project.run("reconcile", "--once")
         wait_for(lambda: len(stored(project)) == 2)
     project.app.publish("e", 2)
     wait_for(lambda: Spool.of(project.app.settings).size() == (0, 0))
     assert stored(project) == [0, 1, 2]
 
 
-@pytest.mark.parametrize("ever_reached", [True, False])
-def test_events_spooled_for_one_redis_never_reach_another(
-    new_project, own_redis, redis_server, ever_reached
-):
-    down, project = own_redis(), new_project(redis_server.url, spool="spool")
-    project.write("app.on('other', name='other')(lambda event: None)")
+def test_two_addresses_events_keep_their_order_through_a_restart(two_addresses):
+    project, server, proxy = two_addresses
     project.run("declare")
-    if ever_reached:
+    server.kill()
+    for number in range(1, 5):
+        project.run("publish", "e", str(number), "--url", [proxy.url, server.url][number % 2])
+    server.start()
+    project.run("reconcile", "--once")
+    assert stored(project) == [0, 1, 2, 3, 4]
+
+
+def test_a_file_of_another_user_that_cant_be_emptied_holds_nothing_up(two_addresses, monkeypatch):
+    project, _, proxy = two_addresses
+    project.run("declare")
+    proxy.close()
+    project.run("publish", "e", "1", "--url", proxy.url)
+    (theirs,) = (project.folder / "spool").glob("*.sqlite")
+    allowed = os.access  # root, as which the tests may run, can write to any file
+    monkeypatch.setattr(os, "access", lambda path, mode: path != theirs and allowed(path, mode))
+    project.app.publish("e", 2)
+    assert stored(project) == [0, 2]
+
+
+def test_a_spools_files_are_as_writable_as_its_folder(new_project, own_redis):
+    server = own_redis()
+    project = new_project(server.url, spool="spool")
+    (folder := project.folder / "spool").mkdir()
+    folder.chmod(0o775)
+    project.run("publish", "e", "0")
+    server.kill()
+    project.run("publish", "e", "1")
+    assert {file.stat().st_mode & 0o777 for file in folder.iterdir()} == {0o660}
+
+
+@pytest.mark.parametrize("other", ["never reached", "reached", "a copy", "at its old address"])
+def test_events_spooled_for_one_redis_never_reach_another(new_project, own_redis, other):
+    down, server = own_redis(), own_redis()
+    project = new_project(server.url, spool="spool")
+    project.write("app.on('other', name='other')(lambda event: None)")
+    if other == "at its old address":
+        down.kill()
+        with closing(Proxy(server.port, down.port)):
+            project.run("declare", "--url", down.url)
+        down.start()
+    if other != "never reached":
         project.run("declare", "--url", down.url)
-        project.run("publish", "other", "--url", down.url)
+    if other == "a copy":
+        down.client.save()
+        server.kill()
+        shutil.copy(down.folder / "dump.rdb", server.folder)
+        server.start()
+    project.run("declare")
     down.kill()
     project.run("publish", "e", "1", "--url", down.url)
     warning = "1 events that were meant for another Redis"
-    assert warning in project.run("publish", "e", "2").stderr
+    told = project.run("publish", "e", "2").stderr
+    assert warning in told and "unavailable" not in told
     project.run("reconcile", "--once")
     assert stored(project) == [2]
     assert "spool holds 1 event" in project.run("check", check=False).stdout

@@ -7,9 +7,9 @@ from contextlib import suppress
 class Proxy:
     """Stands between clients and a Redis on loopback, and misbehaves on request."""
 
-    def __init__(self, port):
+    def __init__(self, port, own_port=0):
         self._target = port
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server(("127.0.0.1", own_port))
         self.port = self._listener.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self._links = set()

@@ -31,5 +31,5 @@ apply_declarations(request.app, app)
 call('ZADD', K.chores, 'NX', now + 60000, 'tidy')
 -- A long member ends the compact encoding, in which each publish would scan up to 128 senders.
 call('ZADD', K.senders, '+inf', string.rep('-', 65))
-call('HSETNX', K.facts, 'born', clock[1] .. '.' .. clock[2])
+call('HSETNX', K.facts, 'born', now)
 return done(call('HGET', K.facts, 'born'))
