@@ -214,7 +214,7 @@ def spool(rig: Rig) -> Iterator[Figure]:
     yield "publish into the spool", per_second(2000, lambda _: app.publish("e", DATA)), "/s"
     app.publish_many("e", [DATA] * 48_000)
     rig.server.start()
-    waiting = Spool(app.settings.spool, app.settings)
+    waiting = Spool.of(app.settings)
     yield (
         "forwarding",
         50_000 / seconds(lambda: wait_for(lambda: waiting.size() == (0, 0), 60)),
