@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha1
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 import hiredis
 import redis
@@ -41,6 +42,13 @@ class Call:
     keys: Sequence[str] = ()  # for a script outside the namespace's slot
 
 
+class Server(NamedTuple):
+    """What an address led to. Either part is empty if Redis wouldn't say."""
+
+    run: str  # its `run_id` and the database: a restart changes it
+    born: str  # of the store: a restart keeps it, and so does a copy
+
+
 class Endpoint:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -50,8 +58,8 @@ class Endpoint:
         self._usual: dict[str | None, tuple[Argument, ...]] = {}  # openings, by script
         # Rises when the primary may have changed, which subscriptions can't always tell.
         self.generation = 0
-        # Told of each connection to the namespace: that run of Redis, and the database.
-        self.on_server: Callable[[str | None], None] = lambda server: None
+        # Told of each connection that will work on the namespace.
+        self.on_server: Callable[[Server], None] | None = None
 
     def key(self, name: str, subject: str = "") -> str:
         return self.prefix + KEYS[name] + subject
@@ -136,12 +144,19 @@ class Endpoint:
                 vetting.vet_role(info)
             if to_work and "username" in options:
                 vetting.vet_rules(connection, label, self.prefix, self.topology.database)
+            if to_work and key == self.prefix and self.on_server:
+                self.on_server(self._identify(connection, info.get("run_id")))
         except BaseException:
             connection.disconnect()
             raise
-        if key == self.prefix:
-            self.on_server((run := info.get("run_id")) and f"{run}/{self.topology.database}")
         return connection
+
+    def _identify(self, connection: AbstractConnection, run_id: str | None) -> Server:
+        born = b""
+        with suppress(redis.ResponseError):
+            connection.send_command("HGET", self.key("facts"), "born")
+            born = connection.read_response() or b""
+        return Server(f"{run_id}/{self.topology.database}" if run_id else "", born.decode())
 
     def refusal(self, error: Exception) -> DispatcherError | None:
         """The error to raise at once, or None if trying again may help."""

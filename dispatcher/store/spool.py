@@ -7,9 +7,12 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
-from contextlib import suppress
-from math import inf
+from contextlib import closing, contextmanager, suppress
+from copy import copy
+from heapq import merge
+from itertools import islice
 from pathlib import Path
 
 import orjson
@@ -17,15 +20,16 @@ import orjson
 from ..errors import ConfigError, DispatcherError, Full, InvalidEvent, Unavailable
 from ..settings import Settings
 from .background import in_thread
-from .endpoint import Argument, Call, Endpoint
+from .endpoint import Argument, Call, Endpoint, Server
 from .link import Link
 from .producer import CHUNK_AGAIN
-from .spool_file import Row, SpoolFile
+from .spool_file import BATCH_BYTES, BATCH_ROWS, Row, SpoolFile
 
 log = logging.getLogger("dispatcher")
 
 # Where each script takes its options, to which forwarding adds the time waited.
 OPTIONS_AT = {"publish": 4, "publish_chunk": 0}
+FORWARDING_SECONDS = 4.0
 
 
 class Spool:
@@ -52,7 +56,7 @@ class Spool:
         """To look at."""
         return cls(settings.spool, Endpoint(settings)) if settings.spool else None
 
-    def _on_server(self, server: str | None) -> None:
+    def _on_server(self, server: Server) -> None:
         self._file.note_server(server)
         self._has_connected = True
 
@@ -63,15 +67,40 @@ class Spool:
 
     def strays(self) -> list[tuple[str, str]]:
         """A warning and its fix, for each file whose events aren't known to be for this Redis."""
-        fix = (
+        return list(map(self._describe_stray, self._strays(self._waiting_siblings(os.R_OK))))
+
+    def _describe_stray(self, file: SpoolFile) -> tuple[str, str]:
+        return (
+            f"{file.path} holds {file.size()[0]:,} events that were meant for another Redis URL.",
             "Forward them there with `dispatcher reconcile --once --url URL`; or, for this Redis, "
-            f"rename the file to {self.path.name} while that one is empty."
+            f"rename the file to {self.path.name} while that one is empty.",
         )
-        return [
-            (f"{file.path} holds {waiting:,} events that were meant for another Redis URL.", fix)
-            for file in self._file.siblings()
-            if not file.is_for_the_redis_of(self._file) and (waiting := file.size()[0])
-        ]
+
+    def _strays(self, siblings: list[SpoolFile]) -> list[SpoolFile]:
+        """None while Redis can't be asked who it is."""
+        if siblings:
+            with suppress(DispatcherError), self._pinned_link() as (_, server):
+                runs = self._file.runs_of(server)
+                return [file for file in siblings if file.last_run() not in runs]
+        return []
+
+    def _waiting_siblings(self, access: int = os.W_OK) -> list[SpoolFile]:
+        waiting = []
+        for file in self._file.siblings():
+            # One that can't be read or emptied mustn't hold the others up.
+            with suppress(Unavailable):
+                if os.access(file.path, access) and file.oldest(1):
+                    waiting.append(file)
+        return waiting
+
+    @contextmanager
+    def _pinned_link(self) -> Iterator[tuple[Link, Server]]:
+        """One that never reconnects, since an address can come to lead to another Redis."""
+        endpoint, met = copy(self._endpoint), list[Server]()
+        endpoint.on_server = met.append
+        with closing(Link(endpoint, FORWARDING_SECONDS, most_failures=1)) as link:
+            link.call(Call(None, ["PING"]))
+            yield link, met[0]
 
     def resume(self) -> Future[None]:
         """Sends what an earlier process left, so that this one's events don't overtake it."""
@@ -81,7 +110,8 @@ class Spool:
 
     def _resume(self) -> None:
         try:
-            if self._backlog():
+            siblings = self._waiting_siblings()
+            if self._file.oldest(1) or self._strays(siblings) != siblings:
                 wait([self._start_forwarding()], self._endpoint.settings.deadline / 8)
             for stray in self.strays():
                 log.warning("%s %s", *stray)
@@ -89,16 +119,6 @@ class Spool:
             log.warning("%s", error)
         finally:
             self.resumed = True
-
-    def _backlog(self) -> list[tuple[float, SpoolFile]]:
-        """The files with events for this Redis, each with its oldest one's time, oldest first."""
-        heads = [(row.spooled_at, self._file) for _, row in self._file.oldest(1)]
-        for file in self._file.siblings():
-            # One that can't be read or emptied mustn't hold the others up.
-            if file.is_for_the_redis_of(self._file) and os.access(file.path, os.W_OK):
-                with suppress(Unavailable):
-                    heads += [(row.spooled_at, file) for _, row in file.oldest(1)]
-        return sorted(heads, key=lambda head: head[0])
 
     def reason_for_use(self) -> DispatcherError:
         """What a publish would have met. Only a Redis that is unavailable may be spooled around."""
@@ -142,20 +162,33 @@ class Spool:
 
     def forward(self, link: Link) -> bool:
         """Sends the oldest few. Returns whether there were any."""
-        if not self._has_connected and self._file.siblings():
-            link.call(Call(None, ["PING"]))  # to learn which Redis this is
-        if not (backlog := self._backlog()):
+        siblings = [
+            file
+            for file in self._waiting_siblings()
+            if not self._has_connected or self._file.has_reached(file.last_run())
+        ]
+        if not siblings:
+            return self._send(link, [self._file])
+        with self._pinned_link() as (pinned, server):
+            self._on_server(server)
+            runs = self._file.runs_of(server)
+            return self._send(pinned, [self._file, *(f for f in siblings if f.last_run() in runs)])
+
+    def _send(self, link: Link, files: list[SpoolFile]) -> bool:
+        queues = [
+            [(row, number, file) for number, row in file.oldest(BATCH_ROWS)] for file in files
+        ]
+        rows = list(islice(merge(*queues, key=lambda each: each[0].spooled_at), BATCH_ROWS))
+        if not rows:
             return False
-        file, others_turn = backlog[0][1], backlog[1][0] if backlog[1:] else inf
-        if not (rows := file.oldest(200)):
-            return True
-        script, last, refusal = rows[0][1].script, 0, None
+        script, size, refusal = rows[0][0].script, 0, None
         arguments: list[Argument] = []
-        for number, row in rows:
-            alone = "publish_chunk" in (script, row.script)
-            if arguments and (alone or row.spooled_at > others_turn):
+        sent: dict[SpoolFile, int] = {}  # the last row of each
+        for row, number, file in rows:
+            # Within a file's own limits on a batch, none of its unread rows can be overtaken.
+            if arguments and ("publish_chunk" in (script, row.script) or size > BATCH_BYTES):
                 break
-            own, last = orjson.loads(row.arguments), number
+            own, sent[file], size = orjson.loads(row.arguments), number, size + len(row.arguments)
             waited = {"waited": max(int((time.time() - row.spooled_at) * 1000), 0)}
             own[OPTIONS_AT[script]] = orjson.dumps(orjson.loads(own[OPTIONS_AT[script]]) | waited)
             arguments += own
@@ -164,8 +197,11 @@ class Spool:
                 pass
         except InvalidEvent as error:
             refusal = str(error)
-            log.error("Redis refused part of a group, which stays in %s: %s", file.path, error)
-        file.remove_through(last, refusal)
+            log.error(
+                "Redis refused part of a group, which stays in %s: %s", rows[0][2].path, error
+            )
+        for file, last in sent.items():
+            file.remove_through(last, refusal)
         return True
 
     def _start_forwarding(self) -> Future[None]:
@@ -175,7 +211,7 @@ class Spool:
             return self._forwarding
 
     def _forward_all(self) -> None:
-        link = Link(self._endpoint, deadline=4.0, most_failures=2)
+        link = Link(self._endpoint, FORWARDING_SECONDS, most_failures=2)
         while True:
             self._has_news = False
             try:

@@ -11,12 +11,15 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
+
 from ..errors import Full, Unavailable
 from ..settings import Settings
-from .endpoint import Endpoint
+from .endpoint import Endpoint, Server
 
 PAGE_BYTES = 4096
-UNKNOWN = "unknown"
+BATCH_ROWS, BATCH_BYTES = 200, 2**20
+MOST_SERVERS = 50
 SCHEMA = """CREATE TABLE IF NOT EXISTS calls (number INTEGER PRIMARY KEY AUTOINCREMENT,
     spooled_at REAL, events INTEGER, script TEXT, arguments BLOB, refusal TEXT)"""
 
@@ -53,22 +56,35 @@ class SpoolFile:
         paths = self.path.parent.glob(f"{self._settings.namespace}.{'?' * 8}.v1.sqlite")
         return [SpoolFile(path, self._settings) for path in sorted(paths) if path != self.path]
 
-    def note_server(self, server: str | None) -> None:
+    def note_server(self, server: Server) -> None:
         """Adds to those that were reached at this address."""
-        if self._servers()[-1:] != [server := server or UNKNOWN]:
-            with suppress(OSError):  # a folder that can't be written is reported by `append`
-                if not self._notes.exists():
-                    _create(self._notes)
-                with self._notes.open("a") as notes:
-                    notes.write(f"{server}\n")
+        if (known := self._servers())[-1:] == [server]:
+            return
+        kept = [each for each in known if each.run != server.run][1 - MOST_SERVERS :]
+        draft = self._notes.with_suffix(f".{os.urandom(8).hex()}")
+        try:
+            _create(draft)
+            draft.write_bytes(orjson.dumps([list(each) for each in (*kept, server)]))
+            draft.replace(self._notes)
+        except OSError:  # no note is safer than an old one, and `append` reports the cause
+            for path in (draft, self._notes):
+                with suppress(OSError):
+                    path.unlink()
 
-    def is_for_the_redis_of(self, other: "SpoolFile") -> bool:
-        """Whether the Redis last reached at this address has been reached at the other."""
-        return any(last in other._servers() for last in self._servers()[-1:] if last != UNKNOWN)
+    def last_run(self) -> str:
+        return servers[-1].run if (servers := self._servers()) else ""
 
-    def _servers(self) -> list[str]:
-        with suppress(OSError):
-            return self._notes.read_text(errors="replace").split()
+    def has_reached(self, run: str) -> bool:
+        return bool(run) and any(each.run == run for each in self._servers())
+
+    def runs_of(self, server: Server) -> set[str]:
+        """That server's run, and the earlier ones at this address that held the same store."""
+        earlier = {each.run for each in self._servers() if each.born == server.born != ""}
+        return (earlier | {server.run}) - {""}
+
+    def _servers(self) -> list[Server]:
+        with suppress(OSError, ValueError, TypeError):
+            return [Server(*each) for each in orjson.loads(self._notes.read_bytes())]
         return []
 
     def append(self, rows: Iterable[Row]) -> None:
@@ -83,7 +99,7 @@ class SpoolFile:
             with self._open() as database:
                 for number, *fields, _ in database.execute(query, (most,)):
                     rows.append((number, row := Row(*fields)))
-                    if (size := size + len(row.arguments)) > 2**20:
+                    if (size := size + len(row.arguments)) > BATCH_BYTES:
                         break
         return rows
 

@@ -8,11 +8,17 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from dispatcher import ConfigError, Full, Unavailable
+from dispatcher.draft import draft
+from dispatcher.store.endpoint import Call, Endpoint, Server
+from dispatcher.store.link import Link
+from dispatcher.store.producer import event_arguments
 from dispatcher.store.spool import Spool
+from dispatcher.store.spool_file import MOST_SERVERS, Row
 
 from ..support.project import clean_environment
 from ..support.proxy import Proxy
@@ -135,13 +141,79 @@ def test_events_spooled_for_another_address_of_one_redis_are_forwarded(two_addre
 
 def test_two_addresses_events_keep_their_order_through_a_restart(two_addresses):
     project, server, proxy = two_addresses
-    project.run("declare")
+    project.run("drain")
     server.kill()
     for number in range(1, 5):
         project.run("publish", "e", str(number), "--url", [proxy.url, server.url][number % 2])
     server.start()
     project.run("reconcile", "--once")
     assert stored(project) == [0, 1, 2, 3, 4]
+
+
+def test_a_new_producer_follows_what_was_spooled_since_a_restart_that_it_missed(two_addresses):
+    project, server, proxy = two_addresses
+    project.run("declare")
+    server.kill()
+    server.start()
+    project.run("publish", "e", "1", "--url", proxy.url)
+    proxy.close()
+    project.run("publish", "e", "2", "--url", proxy.url)
+    notes = {file: file.read_bytes() for file in (project.folder / "spool").glob("*.servers")}
+    assert "another Redis" not in " ".join(project.run("doctor", check=False).stdout.split())
+    assert all(file.read_bytes() == before for file, before in notes.items())
+    project.app.publish("e", 3)
+    wait_for(lambda: Spool.of(project.app.settings).size() == (0, 0))
+    assert stored(project) == [0, 1, 2, 3]
+
+
+def test_two_addresses_events_are_forwarded_in_batches(two_addresses):
+    project, server, proxy = two_addresses
+    project.run("drain")
+    server.kill()
+    files = [
+        Spool.of(replace(project.app.settings, url=each.url))._file for each in (proxy, server)
+    ]
+    for number in range(1, 301):
+        event = event_arguments(draft("e", number, {"id": number}, 100), str(number), "", "")
+        arguments = json.dumps(event, default=bytes.decode).encode()
+        files[number % 2].append([Row(time.time(), 1, "publish", arguments)])
+    server.start()
+    project.run("reconcile", "--once")
+    assert server.client.info("commandstats")["cmdstat_evalsha"]["calls"] < 30
+    assert stored(project) == list(range(301))
+
+
+@pytest.mark.parametrize("forwarder", ["started later", "in mid-call"])
+def test_an_address_that_is_repointed_takes_no_events_to_its_new_redis(
+    two_addresses, own_redis, forwarder
+):
+    (project, server, proxy), unrelated = two_addresses, own_redis()
+    for url in (server.url, unrelated.url, proxy.url, server.url):
+        project.run("declare", "--url", url)
+    endpoint = Endpoint(replace(project.app.settings, url=proxy.url))
+    spool, link = Spool(project.folder / "spool", endpoint), Link(endpoint, 5)
+    link.call(Call(None, ["PING"]))
+    server.kill()
+    project.run("publish", "e", "1")
+    proxy.target = unrelated.port
+    if forwarder == "in mid-call":  # its link has yet to find its connection broken
+        assert not spool.forward(link)
+    else:
+        project.run("reconcile", "--once", "--url", proxy.url)
+    assert not unrelated.client.exists(project.key("unrouted"))
+    assert len(spool.strays()) == 1
+    server.start()
+    project.run("reconcile", "--once")
+    assert stored(project) == [0, 1]
+
+
+def test_the_note_of_servers_is_bounded(new_project, redis_server):
+    file = Spool.of(new_project(redis_server.url, spool="spool").app.settings)._file
+    for number in range(4 * MOST_SERVERS):
+        file.note_server(Server(f"run-{number}" * (number % 2), "1"))
+    (notes,) = file.path.parent.iterdir()
+    assert len(json.loads(notes.read_text())) == MOST_SERVERS
+    assert file.last_run() == f"run-{number}"
 
 
 def test_a_file_of_another_user_that_cant_be_emptied_holds_nothing_up(two_addresses, monkeypatch):

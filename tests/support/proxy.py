@@ -8,7 +8,7 @@ class Proxy:
     """Stands between clients and a Redis on loopback, and misbehaves on request."""
 
     def __init__(self, port, own_port=0):
-        self._target = port
+        self.target = port
         self._listener = socket.create_server(("127.0.0.1", own_port))
         self.port = self._listener.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
@@ -45,7 +45,7 @@ class Proxy:
             while True:
                 client, _ = self._listener.accept()
                 try:
-                    link = _Link(client, socket.create_connection(("127.0.0.1", self._target)))
+                    link = _Link(client, socket.create_connection(("127.0.0.1", self.target)))
                 except OSError:
                     client.close()
                     continue

@@ -188,7 +188,7 @@ def test_a_primary_that_turns_replica_under_a_plain_url_is_left(new_node, new_pr
     # As with hosted ones, the name moves a little later, and open connections stay.
     with pytest.raises(Unavailable, match="is a replica, not the primary"):
         project.new_app(deadline=0.5).publish("e", 0)
-    name._target = new.port
+    name.target = new.port
     project.app.publish("e", 2)
     assert project.await_records(2) == [1, 2]
     wait_for(lambda: not old.client.pubsub_shardchannels(), what="the subscriptions move")
