@@ -38,6 +38,10 @@ class Stored(NamedTuple):
         return self.data["group"] if self.topic == "summary" else self.data
 
     @property
+    def unique_name(self):
+        return self.topic + orjson.dumps(self.key or 0).decode()
+
+    @property
     def place(self):
         return {"held": "running", "dead": "dead"}.get(self.where, "waiting")
 
@@ -76,7 +80,7 @@ class Contents:
         for counter, counted in (
             ("running", [each.handler for each in live if each.where == "held"]),
             ("behind", [each.handler for each in live if each.where == "lane"]),
-            ("unique", [f'{e.topic}"{e.key}"' for e in live if e.state.get("unique")]),
+            ("unique", [e.unique_name for e in live if e.state.get("unique")]),
         ):
             assert {name: int(n) for name, n in keys[counter].items()} == Counter(counted), counter
         assert {each.runner for each in live} - {None} <= set(keys["holders"])

@@ -8,9 +8,11 @@ from math import inf
 import pytest
 
 from dispatcher.draft import draft
+from dispatcher.schedule import next_tick, topic_of
 from dispatcher.store.claims import LeaseLost
 from dispatcher.store.endpoint import Call
 from dispatcher.store.producer import event_arguments
+from dispatcher.store.upkeep import firing
 
 from .contents import read_entry
 from .model import UNROUTED, Handler, Model
@@ -19,11 +21,13 @@ from .rig import LEASE, Runner
 MISSED_HEARTBEAT, DAY = 2000, 86_400_000
 # To the model, the handler that is renamed back and forth is one handler.
 MOVER, MOVER_NAMES = "mover.*", ("mover.old", "mover.new")
+TICK = "cron.tick"
 CODE = {
     "shop": ("shop.a", "shop.b"),
     "late": ("late.a", "late.b"),
     "before": ("mover.old",),
     "after": ("mover.new",),
+    "cron": (TICK,),
 }
 
 
@@ -40,10 +44,17 @@ class Driver:
             "late.a": Handler(("late",), declared=False, **first),
             "late.b": Handler(("late",), declared=False, **second),
             MOVER: Handler(("moved",), True, first["skip_dead"], first["attempts"], renamed=True),
+            TICK: Handler(
+                (topic_of(TICK),),
+                declared=False,
+                overlap=not first["ordered"],
+                **{option: first[option] for option in ("attempts", "max_running", "rate")},
+            ),
         }
         # Senders' stamps come from the real clock, so this one starts near it.
         self.rig, self.model = rig, Model(handlers, int(time.time()) // 3600 * 3_600_000)
         self.runners, self.former, self.numbers = {}, [], count(1)
+        self.addresses, self.seen_due = [], []
         rig.reset(self.model.now)
         self.declare("shop")
         self.declare("before")
@@ -55,6 +66,8 @@ class Driver:
             for name in CODE[code]
         }
         self.rig.declare(handlers, runner)
+        if TICK in handlers and not self.model.handlers[TICK].declared:
+            self.model.tick_at = self.model.now
         for handler, _ in handlers.values():
             handler.declared = True
         self.advance(1)
@@ -84,6 +97,29 @@ class Driver:
         self.model.publish(event, event_id, topic, options)
         return call
 
+    def request(self, topic, key, timeout, sender):
+        event, event_id = next(self.numbers), sender.next_id(topic)
+        self.addresses.append(address := f"caller:{event_id}")
+        drafted = draft(topic, event, options := {"key": key, "expires_in": timeout}, 100)
+        drafted.options["reply"] = address
+        arguments = event_arguments(drafted, event_id, sender.name, sender.stamp)
+        names = self.rig.link.call(Call("request", arguments))
+        responders = [name for name in self.model.matching(topic) if name != UNROUTED]
+        assert sorted(in_model(name.decode()) for name in names) == responders
+        if len(responders) == 1:
+            self.model.publish(event, event_id, topic, options, reply=address)
+
+    def fire(self, seen):
+        """As a reconciler that once saw the schedule due, however long ago."""
+        model, event = self.model, next(self.numbers)
+        following = round(next_tick(seen, model.now / 1000) * 1000)
+        places = {each.event: each.where for each in self.follow().entries if each.handler == TICK}
+        self.rig.link.call(firing(TICK, event, at=seen["at"], next=following))
+        if seen["at"] == model.tick_at:
+            model.tick_at = following
+            retrying = [each for each in model.of(TICK) if places[each.event] == "retrying"]
+            model.tick(TICK, event, "ready" in places.values(), retrying)
+
     def exchange(self, runner, verdicts=(), want=None):
         """`verdicts` pairs deliveries with their verdicts. `want` is a name, most and slots."""
         request, model, emits = runner.next_request(), self.model, {}
@@ -99,7 +135,7 @@ class Driver:
             if told == {"kind": "succeeded"} and not state:
                 request.succeeded.setdefault(name, []).append(ticket)
                 continue
-            told |= {"result": str(delivery.event)} if "group" in state else {}
+            told |= {"result": str(delivery.event)} if state.keys() & {"group", "reply"} else {}
             request.verdicts.append(told | {"handler": name, "ticket": ticket})
         request.wants = [want] if want else []
         self._hear()
@@ -174,7 +210,12 @@ class Driver:
     def sweep(self, beating, may_judge=True):
         now, ids = self.model.now, [runner.id for runner in beating]
         asked = {"runners": ids, "lease": LEASE, "notes": {}, "judge_until": may_judge * 2**53}
-        assert any(self.rig.upkeep.sweep(**asked)["next"] for _ in range(50)), "endless chores"
+        replies = (self.rig.upkeep.sweep(**asked) for _ in range(50))
+        last = next((each for each in replies if each["next"]), None)
+        assert last, "endless chores"
+        due = list(last["schedules"])
+        assert [each["at"] for each in due] == [self.model.tick_at] * (self.model.tick_at <= now)
+        self.seen_due += due
         for runner in beating:
             runner.beat_at = now
         alive = self.rig.contents().keys["runners"]
@@ -225,6 +266,9 @@ class Driver:
             if each.topic == "summary":
                 assert model.groups[each.event].summary.items() <= each.data.items()
         contents.check_indexes()
+        for address in self.addresses:
+            owed = [model.answers.pop(address)] if address in model.answers else []
+            assert self.rig.take_answers(address) == owed, "a request's answers"
         self._hear()
         for name in self._in_service():
             owed_at = model.next_owed_at(in_model(name))
@@ -280,9 +324,10 @@ class Driver:
         for _ in range(2):
             self.advance(2 * DAY)
             self.sweep([])
-        lasting = {"failures", *(f"totals:{name}" for name in self.contents.keys["handlers"])}
+        lasting = {"failures", "schedules"}
+        lasting |= {f"totals:{name}" for name in self.contents.keys["handlers"]}
         assert self.contents.names - lasting == self.baseline
-        assert self.contents.keys["chores"].keys() == {"tidy"}
+        assert self.contents.keys["chores"].keys() - {f"schedule {TICK}"} == {"tidy"}
 
     def _work_a_round(self):
         self.advance(400_000)

@@ -22,6 +22,7 @@ SCENES = [
     (["shop"], ["one", "both"]),
     (["late"], ["late"]),
     (["before", "after"], ["moved"]),
+    (["cron"], ["one"]),
     (list(CODE), ["one", "both", "late", "moved"]),
 ]
 handler_options = st.builds(
@@ -85,7 +86,9 @@ class StoreMachine(RuleBasedStateMachine):
         for turn in range(number, number + 3):
             if holders := [runner for runner in self.driver.runners.values() if runner.held]:
                 return pick(holders, number)
-            if len(self.model.deliveries) < 3:
+            if self.codes == ["cron"]:
+                self._fire(1000, [0])
+            elif len(self.model.deliveries) < 3:
                 self._publish(number, 0, [{"key": key} for key in "kkl"])
             self._claim(number, turn, 2 - turn % 3, 3)
         return self.driver.runner(pick(self.codes, number), 0)
@@ -110,6 +113,23 @@ class StoreMachine(RuleBasedStateMachine):
     @rule(topic=picks, sender=picks, events=st.lists(publish_options, min_size=1, max_size=4))
     def publish(self, topic, sender, events):
         self._publish(topic, sender, events)
+
+    @rule(topic=picks, sender=picks, key=keys, timeout=one_of([2, 30]))
+    def request(self, topic, sender, key, timeout):
+        self.driver.request(pick(self.topics, topic), key, timeout, pick(self.senders, sender))
+
+    @precondition(lambda self: "cron" in self.codes)
+    @rule(after=one_of([1000, 0, 400, 2500]), views=st.lists(picks, max_size=3))
+    def fire(self, after, views):
+        self._fire(after, views)
+
+    def _fire(self, after, views):
+        """Several reconcilers see a tick due, and some act on it only much later."""
+        self.driver.declare("cron")
+        self.driver.advance(after)
+        self.driver.sweep(list(self.driver.runners.values()))
+        for view in views:
+            self.driver.fire(pick(reversed(self.driver.seen_due), view))
 
     @precondition(lambda self: self.sent)
     @rule(number=picks)

@@ -26,6 +26,7 @@ class Handler:
     renamed: bool = False  # a move to another name forgives the wait before a retry
     paused: bool = False
     limit: tuple[int, float] = (0, 0)  # an operator's max_running, and its end
+    overlap: bool | None = None  # only a schedule has one
 
 
 @dataclass(eq=False)
@@ -42,6 +43,7 @@ class Delivery:
     expires: float = inf
     unique: bool = False
     group: str | None = None
+    reply: str | None = None  # where a request's answer goes
     place: str = "waiting"  # or running, or dead
     holder: tuple[str, int] | None = None  # a runner and its call
     started: bool = False  # if ordered, it has its key until it ends
@@ -75,6 +77,7 @@ class Model:
         self.totals = defaultdict(Counter)
         self.groups = defaultdict(Group)
         self.remembered, self.bursts, self.paces = {}, {}, {}
+        self.answers, self.tick_at = {}, inf
         self._order = count()
 
     def of(self, name, place=None):
@@ -102,6 +105,16 @@ class Model:
         marks["expires"] = self.now + options.get("expires_in", inf) * 1000
         rank = (due, next(self._order))
         return self._fan_out(Delivery(UNROUTED, event, event_id, topic, key, rank, due, **marks))
+
+    def tick(self, name, event, untaken, retrying):
+        """Only the store knows when it moves a retry into line, so it says which wait where."""
+        handler = self.handlers[name]
+        if untaken or any(each.unique for each in self.of(name)):
+            self.totals[name]["skipped"] += 1
+            for delivery in sorted(retrying, key=lambda each: each.ready_at)[:1]:
+                delivery.ready_at = min(delivery.ready_at, self.now)
+        else:
+            self.publish(event, f"tick-{event}", *handler.topics, {"unique": not handler.overlap})
 
     def _debounce(self, event, burst, alike, quiet, longest):
         last, latest = self.bursts.get(burst, (None, 0))
@@ -153,8 +166,10 @@ class Model:
             self.publish(group_id, f"{group_id}-summary", "summary", {}, loose=True)
 
     def end(self, delivery, outcome, blocks=False):
-        """`outcome` is succeeded, dead, expired or purged."""
-        self.totals[delivery.handler][outcome] += 1
+        """`outcome` is succeeded, dead, expired, purged, or answered (a request that failed)."""
+        if delivery.reply and outcome not in ("expired", "purged"):
+            self.answers[delivery.reply] = delivery.event if outcome == "succeeded" else "error"
+        self.totals[delivery.handler][outcome] += outcome != "answered"  # it counted as failed
         group_id, delivery.group, delivery.unique = delivery.group, None, False
         delivery.place, delivery.started = "dead", blocks
         if outcome != "dead":
@@ -189,6 +204,8 @@ class Model:
             backoff = BACKOFF * 2 ** max(delivery.attempts - 1, 0)
             delivery.ready_at = self.now + int(verdict.get("after", backoff))
             gives_up = verdict.get("final") or (counts and delivery.attempts >= handler.attempts)
+            if delivery.reply and (gives_up or not verdict.get("asked")):
+                return self.end(delivery, "answered")
         if gives_up or verdict.get("unreadable"):
             self.end(delivery, "dead", not (handler.skip_dead or verdict.get("unreadable")))
 

@@ -55,6 +55,14 @@ MUTATIONS = {
     ),
     "a purged suspect keeps its slot": ("purge.lua", "ring(name, now)", ""),
     "a rate allows one too many": ("shared/claim.lua", "rate.interval) + 1", "rate.interval) + 2"),
+    "a tick fires for each who saw it due": ("fire.lua", "~= firing.at then", "== -1 then"),
+    "a schedule's runs overlap": ("fire.lua", "not handler.schedule.overlap or nil", "nil"),
+    "a failed request isn't answered": (
+        "shared/release.lua",
+        "    answer_request(state.reply, cjson.encode({error = failure.error}))\n",
+        "",
+    ),
+    "a request goes to several handlers": ("request.lua", "#responders == 1", "true"),
     "callers' ids are never forgotten": ("sweep.lua", "forget_oldest(K.seen, now)", ""),
 }
 QUICK_TO_FIND = ("a resent publish is a new event", "a wake-up is indexed but not sent")

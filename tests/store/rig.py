@@ -3,7 +3,10 @@
 import shutil
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from unittest.mock import patch
+
+import orjson
 
 from dispatcher import Dispatcher, Rate
 from dispatcher.store import declaring, scripts
@@ -91,6 +94,10 @@ class Rig:
     def contents(self):
         return Contents(self.client, self.endpoint.prefix)
 
+    def take_answers(self, address):
+        stored = self.client.lpop(self.endpoint.key("reply", address), 10) or []
+        return [orjson.loads(each).get("result", "error") for each in stored]
+
     def wake_ups(self):
         """The names rung since the last look."""
         self._listener.send_command("PING")
@@ -103,10 +110,16 @@ class Rig:
         """`handlers` maps full names to the model's handlers, with any previous names."""
         app = Dispatcher(next(iter(handlers)).split(".")[0])
         for name, (handler, previous_names) in handlers.items():
-            same = ("ordered", "skip_dead", "attempts", "batch_size", "max_running")
-            options = {option: getattr(handler, option) for option in same}
+            if handler.overlap is None:
+                register, own = (
+                    partial(app.on, *handler.topics),
+                    ("ordered", "skip_dead", "batch_size"),
+                )
+            else:
+                register, own = partial(app.every, 1), ("overlap",)
+            options = {each: getattr(handler, each) for each in (*own, "attempts", "max_running")}
             options["rate"] = handler.rate and Rate("1/s", name=handler.rate)
-            app.on(*handler.topics, name=name, previous_names=previous_names, backoff=1, **options)(
+            register(name=name, previous_names=previous_names, backoff=1, **options)(
                 lambda event: None
             )
         record = runner and {
