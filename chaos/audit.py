@@ -10,8 +10,8 @@ from pathlib import Path
 from . import workload
 from .causes import Causes
 from .faults import Fault
-from .ledger import Mark, Run, read_runs, read_steps
-from .workload import TROUBLE, Step, is_rejected
+from .ledger import Mark, Run, read_requests, read_runs, read_steps
+from .workload import TROUBLE, Step, fails_once, is_rejected
 
 # The rate paces claims. A start can lag its claim, so each subscriber may bunch a few.
 MOST_STARTS_IN_A_SECOND = workload.PER_SECOND + 1 + 3 * workload.SUBSCRIBERS
@@ -52,6 +52,10 @@ class Audit:
         self.findings.figures["publishes cut short by a kill"] = len(self._unconfirmed)
         self._groups = {s.numbers[0]: s.numbers for s in self._steps if s.topic == "grouped"}
         self._owed["receipt"], self._owed["summary"] = self._owed["limited"], set(self._groups)
+        self._requests = read_requests(folder)
+        self._unconfirmed.update(self._requests)
+        self._owed["asked"] = {n for n, mark in self._requests.items() if mark == Mark.SUCCEEDED}
+        self._owed["tick"] = {run.number for run in self._runs["tick"]}
         self._succeeded_at: dict[str, dict[int, float]] = defaultdict(dict)
 
     def violate(self, promise: str, example: object) -> None:
@@ -64,6 +68,8 @@ class Audit:
         self._check_limits()
         self._check_delays()
         self._check_summaries()
+        self._check_requests()
+        self.findings.figures["ticks"] = len(self._succeeded_at["tick"])
 
     def _check_deliveries(self, topic: str) -> None:
         latest: dict[int, Run] = {}
@@ -107,10 +113,12 @@ class Audit:
 
     def _check_limits(self) -> None:
         spans = [(run.start, run.end) for run in self._owned_runs("limited")]
+        ticks = [(run.start, run.end) for run in self._owned_runs("tick")]
         seconds = [(run.start, run.start + 1) for run in self._owned_runs("paced")]
         for name, intervals, limit in (
             (f"most at once (max_running={workload.MAX_RUNNING})", spans, workload.MAX_RUNNING),
             (f"most in a second (rate={workload.PER_SECOND}/s)", seconds, MOST_STARTS_IN_A_SECOND),
+            ("most ticks at once", ticks, 1),
         ):
             edges = sorted(edge for start, end in intervals for edge in ((start, 1), (end, -1)))
             peak = max(accumulate(change for _, change in edges), default=0)
@@ -132,6 +140,20 @@ class Audit:
             if run.start < last or (run.outcome == Mark.SUCCEEDED and run.detail != len(members)):
                 self.violate("wrong summaries", run)
 
+    def _check_requests(self) -> None:
+        unanswered = sum(mark == Mark.SENDING for mark in self._requests.values())
+        self.findings.figures["requests answered"] = len(self._requests) - unanswered
+        self.findings.figures["requests unanswered"] = unanswered
+        for number, mark in self._requests.items():
+            if mark not in (
+                Mark.SENDING,
+                Mark.FAILED if fails_once("asked", number) else Mark.SUCCEEDED,
+            ):
+                self.violate("wrong answers", number)
+        for run in self._runs["asked"]:
+            if run.attempt > 1:
+                self.violate("requests that were retried", run)
+
     def check_store(self, topic: str, totals: Mapping[str, int], dead: list[int]) -> None:
         """Each delivery has one recorded ending, and only the planned ones are dead letters."""
         ran = {run.number for run in self._runs[topic]}
@@ -141,5 +163,6 @@ class Audit:
             self.violate("wrong dead letters", f"{topic}: {set(dead) ^ set(rejected)}")
         expected = {"arrived": len(ran), "dead": len(rejected)}
         expected["succeeded"] = len(ran) - len(rejected)
-        if not expected.items() <= totals.items():
+        # A request may expire unseen, and ticks go on after the ledgers' last.
+        if topic not in ("asked", "tick") and not expected.items() <= totals.items():
             self.violate("wrong counters", f"{topic}: {totals}, not {expected}")

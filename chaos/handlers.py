@@ -7,8 +7,10 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 from dispatcher import Dispatcher, Event, Reject
 
@@ -22,7 +24,7 @@ resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 @contextmanager
-def recorded(*events: Event) -> Iterator[None]:
+def recorded(*events: Event | SimpleNamespace) -> Iterator[None]:
     topic, numbers = events[0].topic, [event.data for event in events]
     for event in events:
         ledger.write(Mark.STARTED, topic, [event.data], event.attempt)
@@ -44,7 +46,7 @@ def plain(event: Event) -> None:
         pass
 
 
-for name in ("plain", "grouped", "delayed", "receipt"):
+for name in ("plain", "grouped", "delayed", "inboxed", "receipt"):
     on(name, name=name)(plain)
 on("paced", name="paced", rate=f"{PER_SECOND}/s")(plain)
 
@@ -72,6 +74,21 @@ def limited(event: Event) -> None:
     with recorded(event):
         event.emit("receipt", event.data)
         time.sleep(0.01)
+
+
+@on("asked")
+def asked(event: Event) -> object:
+    with recorded(event):
+        return event.data
+
+
+@app.every(1, backoff=0.05)
+def tick(event: Event) -> None:
+    """Its number is its time. The ledgers must fall still for a run to end."""
+    second = int(datetime.fromisoformat(event.data["scheduled_at"]).timestamp())
+    if second < float(os.environ["CHAOS_LAST_TICK"]):
+        with recorded(SimpleNamespace(topic="tick", data=second, attempt=event.attempt)):
+            time.sleep(1.2 if second % 5 == 0 else 0)  # into the next tick
 
 
 @on("summary")

@@ -16,7 +16,7 @@ from pathlib import Path
 from .workload import TOPICS
 
 RECORD = struct.Struct("<BBiqd")  # a mark, a topic's index, a detail, an event's number, the time
-Mark = IntEnum("Mark", "STARTED ALIVE SUCCEEDED FAILED CRASHING SENDING PUBLISHED")
+Mark = IntEnum("Mark", "STARTED ALIVE SUCCEEDED FAILED CRASHING SENDING PUBLISHED MISANSWERED")
 
 
 class Ledger:
@@ -75,6 +75,12 @@ def read_runs(folder: Path) -> dict[str, list[Run]]:
     for own in runs.values():
         own.sort(key=lambda run: run.start)
     return runs
+
+
+def read_requests(folder: Path) -> dict[int, int]:
+    """Each request's last mark from its caller."""
+    paths = folder.glob("requests-*")
+    return {number: mark for path in paths for mark, _, _, number, _ in records(path)}
 
 
 def read_steps(folder: Path, mark: Mark) -> dict[int, float]:

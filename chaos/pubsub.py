@@ -3,6 +3,7 @@ which retries failures and reconnects at once. `python -m chaos.pubsub` is that 
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
@@ -22,15 +23,23 @@ def client() -> redis.Redis:
     return redis.Redis.from_url(os.environ["DISPATCHER_URL"], protocol=2, socket_timeout=2)
 
 
-def publish(step: Step) -> None:
+def persist(add_commands: Callable[[Any], object]) -> None:
+    """Sends a pipeline until Redis answers it."""
     while True:
         with suppress(redis.RedisError), client().pipeline(transaction=False) as pipeline:
-            for number in step.numbers:
-                seat = key_of(step.producer, number) % SUBSCRIBERS
-                pipeline.publish(f"seat-{seat}", f"{step.topic} {number}")
+            add_commands(pipeline)
             pipeline.execute()
             return
         time.sleep(0.05)
+
+
+def publish(step: Step) -> None:
+    def add_commands(pipeline: Any) -> None:
+        for number in step.numbers:
+            seat = key_of(step.producer, number) % SUBSCRIBERS
+            pipeline.publish(f"seat-{seat}", f"{step.topic} {number}")
+
+    persist(add_commands)
 
 
 def handle(function: Any, topic: str, number: int) -> None:

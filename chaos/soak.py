@@ -25,12 +25,12 @@ def soak(
     """Returns what the audit found, and the faults by kind."""
     topics, seconds = pubsub.TOPICS if on_pubsub else workload.TOPICS, faults * SECONDS_PER_FAULT
     with Stack(folder, on_pubsub) as stack:
-        stack.start_subscribers()
+        stack.start_subscribers(last_tick=time.time() + seconds)
         wait_for(lambda: all(each.has_served for each in stack.subscribers), 60, "subscribers")
         stack.start_producers(Orders(0, events, list(topics), time.monotonic(), seconds, on_pubsub))
         conductor = Faults(stack)
         conductor.inject(faults, seconds, seed)
-        finished = _await_backlog(stack)
+        finished = _await_backlog(stack) and (on_pubsub or _await_ticks(stack))
 
         (folder / "faults.log").write_text("".join(f"{each}\n" for each in conductor.injected))
         audit = Audit(folder, workload.plan(events, topics), conductor.trouble, conductor.injected)
@@ -48,6 +48,14 @@ def soak(
                 audit.violate("errors in the logs", line)
         audit.findings.figures["replies lost"] = sum(member.proxy.dropped for member in members)
     return audit.findings, Counter(fault.kind for fault in conductor.injected)
+
+
+def _await_ticks(stack: Stack) -> bool:
+    """Returns whether the schedule still fires. If so, the ticks in the ledgers have all ended."""
+    enough, ends_at = stack.ticks_ended() + 2, time.monotonic() + LONGEST_STALL_SECONDS
+    while stack.ticks_ended() < enough and time.monotonic() < ends_at:
+        time.sleep(0.25)
+    return stack.ticks_ended() >= enough
 
 
 def _await_backlog(stack: Stack) -> bool:

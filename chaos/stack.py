@@ -75,7 +75,7 @@ class Stack(ExitStack):
         self.producers: list[Member] = []
         self.redis_is_out = False
 
-    def start_subscribers(self) -> None:
+    def start_subscribers(self, last_tick: float) -> None:
         self.redis = RedisServer(self.folder / "redis", *DURABLE)
         self.callback(self.redis.kill)
         (config := self.folder / "dispatcher.toml").touch()
@@ -85,7 +85,7 @@ class Stack(ExitStack):
         command = ["chaos.pubsub"] if self.pubsub else ["dispatcher", "subscribe"]
         variables = {"DISPATCHER_APP": "chaos.handlers:app", "DISPATCHER_SPOOL": "spool"}
         for seat in range(SUBSCRIBERS):
-            own = variables | {"CHAOS_SEAT": str(seat)}
+            own = variables | {"CHAOS_SEAT": str(seat), "CHAOS_LAST_TICK": str(last_tick)}
             self.subscribers.append(self._add(f"subscriber-{seat}", command, own))
 
     def start_producers(self, orders: Orders) -> None:
@@ -110,6 +110,12 @@ class Stack(ExitStack):
         return self.pubsub or any(
             each.pid == member.process.pid and each.silent_seconds < seconds
             for each in self.operator.status([]).subscribers
+        )
+
+    def ticks_ended(self) -> int:
+        handlers = self.operator.status().handlers
+        return sum(
+            each.totals.get("succeeded", 0) for each in handlers if each.name == "chaos.tick"
         )
 
     def has_work(self) -> bool:

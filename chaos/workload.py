@@ -10,11 +10,11 @@ MAX_RUNNING, PER_SECOND, DELAY_SECONDS, TIMEOUT_SECONDS, KEYS = 3, 30, 0.5, 1.0,
 # Each topic has one handler, of the same name.
 TROUBLE = ("crash", "poison", "overrun", "stubborn")
 STEADY = ("plain", "awaiting", "batched", "grouped", "ordered", "limited", "paced", "delayed")
-TOPICS = (*STEADY, "receipt", "summary", *TROUBLE)
+TOPICS = (*STEADY, "inboxed", "asked", "tick", "receipt", "summary", *TROUBLE)
 
-# A round's calls: a topic, and how many events. More than one is a `publish_many`.
-ROUND = [("plain", 260), ("awaiting", 100), ("batched", 70), ("grouped", 30), ("limited", 6)]
-ROUND += [("ordered", 1)] * 20 + [("delayed", 1)] * 4 + [("plain", 1)] * 10
+# A round's calls: a topic, and how many events. More than one is a `publish_many`, or an LPUSH.
+ROUND = [("plain", 240), ("awaiting", 100), ("batched", 70), ("grouped", 30), ("limited", 6)]
+ROUND += [("ordered", 1)] * 20 + [("delayed", 1)] * 4 + [("plain", 1)] * 10 + [("inboxed", 20)]
 BURST, ROUNDS_PER_BURST = ("paced", 2 * PER_SECOND), 40
 
 

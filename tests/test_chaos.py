@@ -33,6 +33,7 @@ def test_the_promises_hold_through_one_of_each_fault(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert figure(done, "events published") >= 19_999  # one may die with its producer
     assert figure(done, "a handler crashed") >= 1
+    assert figure(done, "ticks") >= 1 and figure(done, "requests answered") >= 1
 
 
 def test_plain_pubsub_loses_events_through_faults(tmp_path):
@@ -112,8 +113,24 @@ def test_a_lost_lease_explains_a_repeat_only_after_a_suspension(tmp_path, faults
         ("out of order", "ordered", [0, KEYS], [(1, 0, 1, 3), (2, KEYS, 2, 4)]),
         ("limits exceeded", "limited", range(4), [(1, n, 1, 2) for n in range(4)]),
         ("limits exceeded", "paced", range(60), [(1, n, n / 60, 2) for n in range(60)]),
+        ("unexplained repeats", "tick", [], [(1, 7, 1, 2), (2, 7, 3, 4)]),
+        ("limits exceeded", "tick", [], [(1, 7, 1, 3), (2, 8, 2, 4)]),
         ("started early", "delayed", [1], [(1, 1, 0.4, 1)]),
     ],
 )
 def test_the_audit_sees_each_broken_promise(tmp_path, promise, topic, numbers, runs):
     assert promise in broken_promises(tmp_path, topic, numbers, runs)
+
+
+@pytest.mark.parametrize(
+    ("mark", "broken"),
+    [
+        (Mark.SENDING, set()),
+        (Mark.SUCCEEDED, set()),
+        (Mark.FAILED, {"wrong answers"}),
+        (Mark.MISANSWERED, {"wrong answers"}),
+    ],
+)
+def test_a_request_gets_its_own_answer_or_none(tmp_path, mark, broken):
+    (tmp_path / "requests-0").write_bytes(RECORD.pack(mark, TOPICS.index("asked"), 0, 1, 0))
+    assert broken_promises(tmp_path, "asked", [], [(1, 1, 1, 2)]) == broken
