@@ -77,7 +77,7 @@ class Spool:
         )
 
     def _strays(self, siblings: list[SpoolFile]) -> list[SpoolFile]:
-        """None while Redis can't be asked who it is."""
+        """Empty while Redis can't be asked who it is."""
         if siblings:
             with suppress(DispatcherError), self._pinned_link() as (_, server):
                 runs = self._file.runs_of(server)
