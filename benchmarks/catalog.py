@@ -44,7 +44,7 @@ class System:
         return str(self.environment / "bin/python") if self.packages else sys.executable
 
 
-PRODUCT = System("dispatcher", "dispatcher", 75_000, asynchronous=True, keeps_results=True)
+PRODUCT = System("dispatcher", "dispatcher", 250_000, asynchronous=True, keeps_results=True)
 RELEASED = replace(
     PRODUCT,
     name="released",

@@ -75,6 +75,18 @@ def cost(on: Rig, size: int) -> Iterator[Figure]:
                 yield f"{what}, {way}", median(samples), "/s"
 
 
+def long_drain(rig: Rig, size: int) -> Iterator[Figure]:
+    """Long enough that the recorder makes rows for most of it."""
+
+    def preload() -> None:
+        for _ in range(6):
+            rig.preload(size // 2)
+            await_recorded(rig)
+
+    serve(rig)
+    yield f"drain of {3 * size:,}, record on", rig.drain_rate(3 * size, preload), "/s"
+
+
 def pace(rig: Rig, size: int) -> Iterator[Figure]:
     """The recorder alone, on a journal that is already written."""
     count = size // 4
@@ -171,7 +183,7 @@ def search(rig: Rig, size: int) -> Iterator[Figure]:
     )
 
 
-CASES = {case.__name__: case for case in (cost, pace, delay, restore, search)}
+CASES = {case.__name__: case for case in (cost, long_drain, pace, delay, restore, search)}
 
 
 @click.command()

@@ -54,6 +54,10 @@ ROWS = {
         partial(basics.latency, figure="steady", gap_seconds=0.001, events=1500),
         lambda system: system.backlog >= 5000,  # the others can't keep up
     ),
+    "busy": Row(
+        partial(basics.latency, figure="busy", gap_seconds=0.00025, events=6000),
+        lambda system: system.backlog >= 5000,
+    ),
     "one-at-a-time": Row(options.one_at_a_time, _with_groupmq),
     "ordered": Row(
         _drain_with("ordered", 50_000, keys=1000, options=options.ORDERED), _with_groupmq
@@ -76,6 +80,7 @@ ROWS = {
     ),
     "quiet-tenant": Row(neighbours.quiet_tenant, _only(PRODUCT)),
     "failures": Row(_drain_with("failures", 20_000, work="fail", options={"backoff": 3600}), _ours),
+    "deaths": Row(_drain_with("deaths", 20_000, work="fail-anew", options={"attempts": 1}), _ours),
     "emit": Row(_drain_with("emit", 50_000, style="emitting"), _ours),
     "group": Row(_drain_with("group", 75_000, group=True), _ours),
     "patterns": Row(options.patterns, _ours),

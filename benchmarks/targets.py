@@ -84,6 +84,8 @@ FIGURES = {
     "latency-p99": _latency("Idle latency, p99", 0.8, 0.5),
     "steady-p50": _latency("Latency at 1,000 a second, p50", 0.8, 0.5),
     "steady-p99": _latency("Latency at 1,000 a second, p99", 0.8, 0.5),
+    "busy-p50": _latency("Latency at 4,000 a second, p50", 0.8, 0.5),
+    "busy-p99": _latency("Latency at 4,000 a second, p99", 0.8, 0.5),
     "wait": Figure(
         "10 ms handlers, 100 at once",
         _RATE,
@@ -119,6 +121,7 @@ FIGURES = {
     ),
     "lone-event": _at_most("Redis calls for a lone event, 50 subscribers", "calls", 4, 2),
     "failures": _faster("Failed attempts, logged", 4, 10, "attempts/s"),
+    "deaths": _faster("Dead letters, each with its own text and a cause", 4, 10, "attempts/s"),
     "emit": _faster("Drain, with one emit from each delivery", 2, 3),
     "group": _faster("Drain a group's members", 2, 3),
     "new-topics": _faster("Publish among 1,000 patterns, each topic new", 3),

@@ -48,6 +48,13 @@ def _failing(data: Data) -> None:
     raise ValueError("a planned failure")
 
 
+def _failing_anew(data: Data) -> None:
+    try:
+        _failing(data)
+    except ValueError as error:
+        raise LookupError(f"order {time.monotonic_ns()} has no address") from error
+
+
 def _computing(data: Data) -> None:
     done_at = time.thread_time() + JOB["cpu_seconds"]
     while time.thread_time() < done_at:
@@ -77,6 +84,12 @@ async def _awaiting(data: Data) -> None:
     _trivial(data)
 
 
-_HANDLERS = {"wait": _waiting, "fail": _failing, "compute": _computing, "crowd": _crowded}
+_HANDLERS = {
+    "wait": _waiting,
+    "fail": _failing,
+    "fail-anew": _failing_anew,
+    "compute": _computing,
+    "crowd": _crowded,
+}
 handle = _HANDLERS.get(WORK or "", _trivial)
 ahandle = _awaiting if WORK == "wait" else _atrivial

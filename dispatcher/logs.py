@@ -11,6 +11,8 @@ from .model.masking import mask_secrets
 
 # Fields that records may carry through `extra`.
 FIELDS = ("handler", "event_id", "topic", "attempt")
+# Its exception's, ready and masked. Reading the source again takes ten times as long as the rest.
+TRACEBACK = "_traceback"
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -33,11 +35,16 @@ class _Formatter(logging.Formatter):
     def formatException(self, ei: Any) -> str:
         return mask_secrets(super().formatException(ei))
 
+    def _traceback(self, record: logging.LogRecord) -> str:
+        return getattr(record, TRACEBACK, None) or self.formatException(record.exc_info)
+
 
 class TextFormatter(_Formatter):
     def format(self, record: logging.LogRecord) -> str:
         event = current_event()
         record.about = f" [{event.handler} {event.id}]" if event else ""
+        if record.exc_info and not record.exc_text:
+            record.exc_text = self._traceback(record)
         # Users' text can't start a line of its own, or steer a terminal.
         text = super().format(record).replace("\n", "\n    ")
         return _CONTROLS.sub(lambda control: repr(control[0])[1:-1], text)
@@ -53,7 +60,7 @@ class JsonFormatter(_Formatter):
             "message": record.getMessage(),
         } | {name: value for name in FIELDS if (value := getattr(record, name, None)) is not None}
         if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
+            line["traceback"] = self._traceback(record)
         return json.dumps(line, default=str)
 
 

@@ -3,6 +3,8 @@
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from .model.errors import DispatcherError, Unavailable
 
@@ -14,7 +16,7 @@ class PeriodicTask:
 
     def __init__(self, name: str, step: Callable[[], float]) -> None:
         self._name, self._step = name, step
-        self._woken = threading.Event()
+        self._wake_ups: SimpleQueue[None] = SimpleQueue()
         self._stopped = False
         self.error: Exception | None = None
         self._thread = threading.Thread(target=self._run, name=f"dispatcher-{name}", daemon=True)
@@ -23,7 +25,8 @@ class PeriodicTask:
         self._thread.start()
 
     def wake(self) -> None:
-        self._woken.set()
+        if self._wake_ups.empty():
+            self._wake_ups.put(None)
 
     def stop(self, wait_seconds: float = 0.0) -> None:
         self._stopped = True
@@ -33,7 +36,6 @@ class PeriodicTask:
 
     def _run(self) -> None:
         while not self._stopped:
-            self._woken.clear()
             try:
                 pause = self._step()
             except Exception as error:
@@ -46,4 +48,5 @@ class PeriodicTask:
                     log.info("The %s has resumed", self._name)
                 self.error = None
             if not self._stopped:
-                self._woken.wait(pause)
+                with suppress(Empty):
+                    self._wake_ups.get(timeout=max(pause, 0))

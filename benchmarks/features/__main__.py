@@ -14,7 +14,7 @@ def main(names: tuple[str, ...]) -> None:
         with fresh_rig(redis_options) as rig:
             for label, value, unit in case(rig):
                 show(label, value, unit)
-            show("slowest script (0 if under 0.5 ms)", rig.slowest_script_ms(), "ms")
+            show(*rig.slowest_script())
 
 
 def show(label: str, value: float, unit: str) -> None:

@@ -117,6 +117,7 @@ def ordered(rig: Rig) -> Iterator[Figure]:
         )
 
     yield "drain, one key", over(1, 3000), "/s"
+    yield "drain, 4 keys", over(4, 10_000), "/s"
     yield "drain, 1,000 keys", over(1000, 50_000), "/s"
     rig.app.publish("e", "bad", key="blocked")
     rig.preload(1_000_000, key=lambda _: "blocked")

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from hashlib import sha1
 from pathlib import Path
 from statistics import quantiles
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from dispatcher.store import scripts
 from tests.support.project import Project
 from tests.support.servers import RedisServer
 
@@ -79,11 +81,19 @@ class Rig(Project):
             time.sleep(0.01)
         return self.await_records(before + count)[before:]
 
-    def slowest_script_ms(self) -> float:
-        scripts = [
-            each for each in self.client.slowlog_get(10_000) if b"EVALSHA" in each["command"]
+    def slowest_script(self) -> Figure:
+        """On the wall clock, so it includes any time for which Redis was kept from a core."""
+        names = {
+            sha1(scripts.load(name, 0)).hexdigest().encode(): name
+            for file in scripts.FOLDER.rglob("*.lua")
+            if not (name := str(file.relative_to(scripts.FOLDER))[:-4]).startswith("parts")
+        }
+        calls = [
+            (each["duration"], each["command"].split()) for each in self.client.slowlog_get(-1)
         ]
-        return max((each["duration"] for each in scripts), default=0) / 1000
+        slow = [(took, names[words[1]]) for took, words in calls if words[0] == b"EVALSHA"]
+        took, name = max(slow, default=(0, "none over 0.5 ms"))
+        return f"slowest script: {name}", took / 1000, "ms"
 
 
 @contextmanager

@@ -1,12 +1,16 @@
 """The commands and pages, start-up included."""
 
 import urllib.request
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
 
 from tests.support.waiting import free_port, wait_for
 
 from .rig import Figure, Rig, case, seconds
+
+PASSWORD = "only for this benchmark"
+SIGNED_IN = {"Authorization": "Basic " + b64encode(f"any:{PASSWORD}".encode()).decode()}
 
 
 def best_ms(act: object, tries: int = 3) -> float:
@@ -25,11 +29,13 @@ def commands(rig: Rig) -> Iterator[Figure]:
         yield f"`{command[0]}`, 500 handlers", best_ms(lambda c=command: rig.run(*c)), "ms"
 
     port = free_port()
+    rig.configure(dashboard={"password": PASSWORD})
     rig.start("dashboard", "--port", port)
 
     def get(path: str) -> bytes | None:
+        request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", headers=SIGNED_IN)
         with suppress(ConnectionError, urllib.error.URLError):
-            return urllib.request.urlopen(f"http://127.0.0.1:{port}{path}").read()
+            return urllib.request.urlopen(request).read()
 
     wait_for(lambda: get("/health"))
     for path in ("/", "/handlers/shop.h7", "/dead", "/metrics"):

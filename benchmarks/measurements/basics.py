@@ -156,7 +156,7 @@ def work_through(
     rig.run(system, "fill", count=backlog, **{"batch": backlog} if job.get("group") else {}, **job)
     before = rig.redis_cpu_seconds()
     # Failing work may move to another process, whose count starts again.
-    mark_every = 1 if work == "fail" else backlog // 5
+    mark_every = 1 if work.startswith("fail") else backlog // 5
     with rig.start(system, "work", work=work, mark_every=mark_every, **job) as worker:
         marks = worker.wait_for(backlog)
         rate = _per_second(marks[len(marks) // 5 - 1], marks[-1])

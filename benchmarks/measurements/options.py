@@ -24,6 +24,7 @@ def one_at_a_time(rig: Rig, system: System) -> Figures:
     ways = {"one key": {"keys": 1, "options": ORDERED}}
     if system is not GROUPMQ:
         ways["max_running=1"] = {"options": {"max_running": 1}}
+        ways["one key, async"] = ways["one key"] | {"style": "async"}
     for variant, job in ways.items():
         yield "one-at-a-time", variant, work_through(rig, system, 20_000, **job)[0]
 

@@ -3,11 +3,10 @@
 import logging
 import os
 import select
-import socket
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from time import monotonic
 
 import redis
@@ -19,6 +18,7 @@ from .failures import FAILURES
 from .receiver import Receiver
 from .redis_py import cut, error_code, socket_of
 from .server_checks import lacking
+from .waker import Waker
 
 log = logging.getLogger("dispatcher")
 
@@ -61,7 +61,7 @@ class Subscription:
             "PSUBSCRIBE": self._patterns,
         }
         self._changes: deque[tuple[str, str]] = deque()
-        self._waker: socket.socket | None = None
+        self._waker: Waker | None = None
         self._connection: AbstractConnection | None = None
         self._receiver: Receiver | None = None
         self._closed = threading.Event()
@@ -99,8 +99,7 @@ class Subscription:
 
     def _wake(self) -> None:
         if waker := self._waker:
-            with suppress(OSError):  # it is being woken already, or its thread has ended
-                waker.send(b"!")
+            waker.wake()
 
     def _apply_changes(self) -> Iterator[tuple[str, str]]:
         while self._changes:
@@ -136,25 +135,23 @@ class Subscription:
         connection = self._connection = self._endpoint.connect(
             PONG_WITHIN_SECONDS, within=PONG_WITHIN_SECONDS / 2, to_work=True
         )
-        waker, woken = socket.socketpair()
-        with waker, woken:
-            waker.setblocking(False)
+        with closing(Waker()) as waker:
             self._waker = waker
             deque(self._apply_changes(), maxlen=0)
             for verb, names in self._wanted.items():
                 if names:
                     connection.send_command(verb, *names)
             try:
-                self._read(connection, woken, generation)
+                self._read(connection, waker, generation)
             except redis.ResponseError as error:
                 if not self._patterns or error_code(error) != "ERR":
                     raise
                 need = "PSUBSCRIBE, which `listen` and `tail` need"
                 raise lacking(self._endpoint.topology.label, need, error) from None
 
-    def _read(self, connection: AbstractConnection, woken: socket.socket, generation: int) -> None:
+    def _read(self, connection: AbstractConnection, waker: Waker, generation: int) -> None:
         sources, pinged_at = select.poll(), 0.0
-        sources.register(woken, select.POLLIN)
+        sources.register(waker, select.POLLIN)
         with closing(Receiver(connection, self._dispatch, self._wake)) as receiver:
             self._receiver = receiver
             if self._lend:
@@ -164,18 +161,18 @@ class Subscription:
             while not self._closed.is_set() and generation == self._endpoint.generation:
                 for change in self._apply_changes():
                     receiver.send(*change)
-                self._wait(sources, woken)
+                self._wait(sources, waker)
                 if not receiver.read() and receiver.failure:
                     raise receiver.failure
                 pinged_at = self._check_silence(receiver, pinged_at)
 
-    def _wait(self, sources: "select.poll", woken: socket.socket) -> None:
+    def _wait(self, sources: "select.poll", waker: Waker) -> None:
         """Up to a second for Redis, or until it is woken."""
         ready = dict(sources.poll(1000))
         if self._pid != os.getpid():  # a greenlet outlives a fork
             raise redis.ConnectionError("The subscription is the parent process's")
-        if woken.fileno() in ready:
-            woken.recv(4096)
+        if waker.fileno() in ready:
+            waker.clear()
 
     def _check_silence(self, receiver: Receiver, pinged_at: float) -> float:
         """Returns the time of the last ping."""

@@ -10,7 +10,7 @@ import orjson
 from .codec import encode
 from .encoded_event import EncodedEvent, PublishOptions
 from .errors import DispatcherError, InvalidEvent
-from .ids import random_id
+from .ids import emitted_id
 from .topics import Payload, Topic
 from .tracing import encode_for_later
 
@@ -156,12 +156,13 @@ class Event(Generic[Data]):
                 f"One delivery can emit {MOST_EMITS:,} events, or 16 MiB. Use app.publish_many."
             )
         self._emitted_bytes = size
-        emitted.id = emitted.id or random_id()
+        emitted.id = emitted.id or emitted_id()
         emitted.options["cause"] = self.id
-        if "tenant" not in options and (tenant := self._stored("tenant")):
-            emitted.options["tenant"] = tenant
-        if self._stored("reports_dead"):
-            emitted.options["reports_dead"] = True
+        if state := self._state:
+            if "tenant" not in options and (tenant := state.get("tenant")):
+                emitted.options["tenant"] = tenant
+            if state.get("reports_dead"):
+                emitted.options["reports_dead"] = True
         self.emitted.append(emitted)
         return emitted.id
 

@@ -5,10 +5,13 @@ import os
 import re
 from base64 import b32encode
 from functools import lru_cache
+from random import Random
 from time import time_ns
 from zlib import crc32
 
 _OWN_ID = re.compile(r"([0-9]{1,16})([a-z2-7]{11})([a-z2-7]{6})")
+_random = Random()  # of its own, since handlers may seed the shared one
+os.register_at_fork(after_in_child=_random.seed)
 
 
 class Sender:
@@ -47,6 +50,11 @@ def origin(event_id: str, topic: str) -> tuple[str, str]:
 def random_id() -> str:
     """For an event whose publishing is made safe to repeat in another way."""
     return f"{time_ns() // 1000}{os.urandom(8).hex()}"
+
+
+def emitted_id() -> str:
+    """Asking the system for random bytes would hand the GIL to another worker each time."""
+    return f"{time_ns() // 1000}{_random.getrandbits(64).to_bytes(8).hex()}"
 
 
 @lru_cache(maxsize=4096)

@@ -4,6 +4,7 @@ The text may come from anyone, so each pattern starts at a fixed mark and never 
 """
 
 import re
+from functools import cache
 
 _NAME = (
     r"(?:pass(?:word|wd|phrase)|pwd|secret|token|signature|credentials?|session_?id|"
@@ -35,6 +36,15 @@ _RULES = [
 
 
 def mask_secrets(text: str) -> str:
-    for kept, secret in _RULES:
-        text = re.sub(f"(?i)({kept})(?:{secret})", r"\1***", text)
+    for pattern in _patterns():
+        text = pattern.sub(_masked, text)
     return text
+
+
+@cache
+def _patterns() -> list[re.Pattern[str]]:
+    return [re.compile(f"(?i)({kept})(?:{secret})") for kept, secret in _RULES]
+
+
+def _masked(found: re.Match[str]) -> str:
+    return f"{found[1]}***"

@@ -9,6 +9,7 @@ State = Literal[
 # An event is in the first of these that any of its deliveries is in.
 STATES: tuple[State, ...] = State.__args__  # type: ignore[attr-defined]
 ENDED = STATES[STATES.index("dead") :]
+RESULT_NOT_KEPT = "The handler ran to its end, but "  # how such an error begins
 
 
 @dataclass(frozen=True)

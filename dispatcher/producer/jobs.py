@@ -8,13 +8,12 @@ from typing import Any, Generic, TypeVar, cast
 
 from ..connection.link import Operation, Wait
 from ..model.errors import InvalidEvent, NotTracked, TaskFailed, TaskTimeout
-from ..model.status import ENDED, DeliveryStatus, EventStatus
+from ..model.status import ENDED, RESULT_NOT_KEPT, DeliveryStatus, EventStatus
 from ..model.steering import Reject
 from ..model.units import LONGEST_SECONDS, Duration, seconds
 from .producer import Producer
 
 Result = TypeVar("Result", covariant=True)
-RESULT_NOT_KEPT = "The handler ran to its end, but "
 SPOOL_CHECK_SECONDS = 0.1
 
 

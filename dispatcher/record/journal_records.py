@@ -10,7 +10,8 @@ from ..model import envelope
 from .schema import storable
 
 END, NUL = b"\x1e", b"\\u0000"
-PUBLISHED, FOUND, SUCCEEDED, CHANGED, GROUP, DECLARED, RESTORED = b"PFSDGCR"
+PUBLISHED, FOUND, SUCCEEDED, CHANGED, GROUP, RESTORED = b"PFSDGR"
+DECLARED = b"\x1d"  # a whole record, and a byte that JSON never has
 Route = tuple[tuple[str, ...], int]  # the queues, and for how long the id is remembered
 Fields = tuple[Any, ...]
 
@@ -25,6 +26,10 @@ def records_in(journal: bytes, position: int) -> Iterator[tuple[int, int, Fields
         else:
             yield position, record[0], fields
         position += len(record) + 1
+
+
+def changes_declarations(journal: bytes) -> bool:
+    return DECLARED in journal
 
 
 def _fields_of(record: bytes) -> Fields:

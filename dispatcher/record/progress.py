@@ -32,6 +32,7 @@ class Progress:
     position: int = 1
     # What Redis should say that we have read, if not `position`: at first, and after a loss.
     expected: int | None = NOTHING_READ
+    pending_bytes: int = 0  # of what it has read; see `pending`
     written_at: int = 0
     whole_at: int = 0  # when it last had everything
     has_rivals: bool = False

@@ -18,7 +18,7 @@ from ..model.settings import Settings
 from ..model.units import Duration
 from ..store.operator import UNROUTED, Operator
 from . import schema, trimming
-from .database import Database, in_chunks, read_fact
+from .database import Database, RecordUnavailable, in_chunks, read_fact
 from .filters import Filters
 from .schema import ACTIVE, PER_MILLISECOND, deliveries, events, failures
 from .selection import Selection, milliseconds
@@ -28,6 +28,11 @@ from .views import Attempt, ErrorGroup, Mark, RecordedDelivery, RecordedEvent, m
 MOST_TRACED, MOST_RUNNING = 10_000, 5_000
 # After a loss, its producer would resend an event that was forgotten sooner.
 KEPT_BY_PRODUCERS_SECONDS = 2.0
+ROWS_COME_WITHIN_SECONDS = 10.0
+NOT_YET_SEARCHABLE = (
+    "The record has saved a burst of events that can't be searched yet. "
+    "A running subscriber, or `dispatcher drain`, makes them so."
+)
 When = datetime | Duration | str
 Running = set[tuple[str, str | None, str]]  # handler, topic, id
 
@@ -209,7 +214,23 @@ class Record:
         """Erases the matching events that are finished. Yields how many, step by step."""
         if all(value is None for name, value in filters.items() if name != "limit"):
             raise ConfigError("Say which events to forget, with a filter such as a key.")
+        self.await_rows()
         return self._erase(self.select(filters))
+
+    def pending_positions(self) -> list[int]:
+        """Of what is saved, but is yet to be found by any question. See `pending`."""
+        with self.database.transaction() as connection:
+            return sorted(connection.scalars(sql.select(schema.pending.c.position)))
+
+    def await_rows(self) -> None:
+        """Until all that is saved by now can be found, for as long as a recorder is at it."""
+        awaited, moved_at = set(self.pending_positions()), time.monotonic()
+        while awaited:
+            if time.monotonic() - moved_at > ROWS_COME_WITHIN_SECONDS:
+                raise RecordUnavailable(f"{NOT_YET_SEARCHABLE} Nothing was changed.")
+            time.sleep(0.05)
+            if (left := awaited.intersection(self.pending_positions())) != awaited:
+                awaited, moved_at = left, time.monotonic()
 
     def _erase(self, selection: Selection) -> Iterator[int]:
         try:

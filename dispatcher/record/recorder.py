@@ -3,27 +3,22 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-
-import orjson
-import sqlalchemy as sql
-from sqlalchemy import Connection
 
 from ..connection.subscription import Subscription
 from ..model.errors import ConfigError, DispatcherError, Full, Unavailable
 from ..model.settings import Settings
 from ..store.journal import Journal, Reading
 from . import resends, restoring
-from .batch import Batch
-from .database import Database, RecordDamaged, read_fact
+from .copying import Copier
+from .database import Database, RecordDamaged
 from .notices import Notices
-from .numbering import Numbering
 from .progress import Overtaken, Progress
-from .schema import UNFINISHED, deliveries, events
 from .settings import address_of, place_of
 from .trimming import Trimmer
+from .writer import Writer
 
 log = logging.getLogger("dispatcher")
 
@@ -33,7 +28,6 @@ GATHER_SECONDS = 0.05
 WATCH_EVERY_SECONDS, WATCH_FOR_MS = 0.25, 2000
 IDLE_SECONDS, RETRY_SECONDS = 120.0, 1.0
 TRIM_EVERY_MS, ERASE_WITHIN_MS = 500, 1000
-COPIES_AT_ONCE = 200
 # After a loss, claims wait this long for producers to offer what they have kept.
 RESENDS_WITHIN_MS = 800
 
@@ -47,12 +41,10 @@ class Recorder:
         self._database: Database | None = None
         self._progress: Progress | None = None
         self._notices = Notices(self._journal)
-        self._copying: Iterator[int] | None = None
         self._complete_at = self._trimmed_at = 0  # on Redis's clock
         self._error: str | None = None
         self._logged_error: str | None = None
-        self._remnants_since: int | None = None
-        self._caught_up = self._was_damaged = False
+        self._caught_up = self._was_damaged = self._may_wait = False
         self._may_hold = True
         self._resent = self._refused = 0
 
@@ -74,6 +66,7 @@ class Recorder:
             while True:
                 woken.clear()
                 is_last, began = stopping.is_set(), time.monotonic()
+                self._may_wait = not is_last
                 pause = self._step_safely(leaving=False)
                 if told != self._caught_up:
                     on_caught_up(told := self._caught_up)
@@ -94,7 +87,6 @@ class Recorder:
             self._may_hold = False
             return 0.1
         except Unavailable:  # the keeper reports on Redis
-            self._copying = None
             return 0.1
         except Overtaken:
             self._progress = None
@@ -140,16 +132,14 @@ class Recorder:
         if not self._progress:
             with self._database.transaction() as connection:
                 progress = Progress.load(connection, self._address)
-                highest = connection.scalar(sql.select(sql.func.max(events.c.number)))
-            self._progress, self._numbering = progress, Numbering(highest or 0)
-            self._copying, self._complete_at = None, 0
+            self._progress = progress
+            self._writer = Writer(self._database, self._notices)
+            self._copier, self._complete_at = Copier(self._database, self._journal), 0
         return self._database, self._progress
 
-    def step(self, leaving: bool = False) -> float:
-        """Reads once, and does a bounded piece of what else is due. Returns the time to wait."""
-        database, progress = self._open()
+    def _read(self, database: Database, progress: Progress, leaving: bool = False) -> Reading:
         is_foreign = progress.address != self._address
-        read = self._journal.read(
+        return self._journal.read(
             progress.reader,
             place=self._place,
             is_shared=not database.file,
@@ -162,9 +152,22 @@ class Recorder:
             restoring=bool(progress.loss),
             holding=self._may_hold,
             complete_at=self._complete_at,
+            pending_bytes=progress.pending_bytes,
             leaving=leaving,
             error=self._error,  # it stands until a step has succeeded
         )
+
+    def step(self, leaving: bool = False) -> float:
+        """Reads once, and does a bounded piece of what else is due. Returns the time to wait."""
+        database, progress = self._open()
+        try:
+            read = self._read(database, progress, leaving)
+        except Unavailable:
+            self._copier.start_again()
+            self._progress = self._writer.work_off_meanwhile(progress, RETRY_SECONDS)
+            raise
+        if read.outcome in ("foreign", "standby") and database.file:
+            self._progress = progress = self._writer.work_off_meanwhile(progress, RETRY_SECONDS)
         if read.outcome == "foreign":
             raise ConfigError(
                 f"The record at {database.label} belongs to the Redis at {progress.address}, not "
@@ -179,84 +182,60 @@ class Recorder:
             self._began_in = self._began_in or read.store or None
             self._progress, self._caught_up = None, True
             return RETRY_SECONDS
+        self._caught_up = False
         if read.outcome == "applied":
-            self._caught_up = False
             return WATCH_EVERY_SECONDS
         self._began_in = None
-        if read.outcome != "read":
-            self._caught_up, self._copying, self._complete_at = False, None, 0
-            with database.transaction() as connection:
-                progress = restoring.begin(connection, progress, read, self._notices)
-            self._progress, self._may_hold = progress, True
-            self._notices.announce()
-            return 0
-        if read.records or read.start != progress.offset or progress.expected is not None:
-            with database.transaction() as connection:
-                progress = self._write(database, connection, progress, read)
-            self._progress = progress
-            self._notices.announce()
-        self._caught_up = False
-        is_busy = self._catch_up(database, progress, read)
+        go_on = self._record if read.outcome == "read" else self._go_back
+        return go_on(database, progress, read)
+
+    def _go_back(self, database: Database, progress: Progress, read: Reading) -> float:
+        """To where Redis is, after a loss or a reset."""
+        self._copier.start_again()
+        self._complete_at = 0
+        while progress.pending_bytes:
+            self._progress = progress = self._writer.write_oldest_pending(progress)
+            if self._read(database, progress).outcome != read.outcome:  # it holds claims too
+                return 0
+        with database.transaction() as connection:
+            progress = restoring.begin(connection, progress, read, self._notices)
+        self._progress, self._may_hold = progress, True
+        self._notices.announce()
+        return 0
+
+    def _record(self, database: Database, progress: Progress, read: Reading) -> float:
+        writer = self._writer
+        progress = writer.write(progress, read, self._address, self._may_wait, self._was_damaged)
+        self._progress = progress
+        self._notices.announce()
+        if progress.pending_bytes and progress.declarations_copied:
+            if read.reached_end and progress.copying_from is None and not read.resent:
+                self._complete_at = read.now  # all of it is safe
+            if (pause := self._pause_before_rows(progress, read)) is not None:
+                return pause
+            self._progress, is_busy = writer.work_off(progress), True
+        else:
+            is_busy = self._catch_up(database, progress, read)
         self._notices.announce()
         if not read.reached_end or read.now - self._trimmed_at > TRIM_EVERY_MS:
             self._trimmed_at = 0 if self._trimmer.step(read.now) else read.now
-        if self._remnants_since and read.now - self._remnants_since > ERASE_WITHIN_MS:
-            database.erase_remnants()
-            self._remnants_since = None
+        writer.erase_remnants(read.now - ERASE_WITHIN_MS)
         if is_busy:
             return 0
         self._caught_up, self._may_hold, self._complete_at = True, True, read.now
-        if read.records or not self._trimmed_at:
+        if read.size or not self._trimmed_at:
             return GATHER_SECONDS
-        return (
-            WATCH_EVERY_SECONDS if read.now - progress.written_at < WATCH_FOR_MS else IDLE_SECONDS
-        )
+        is_recent = read.now - progress.written_at < WATCH_FOR_MS
+        return WATCH_EVERY_SECONDS if is_recent else IDLE_SECONDS
 
-    def _write(
-        self, database: Database, connection: Connection, before: Progress, read: Reading
-    ) -> Progress:
-        position = before.position + read.start - before.offset
-        is_whole = read.reached_end and before.copying_from is None
-        # First, since it takes the lock that a rival recorder waits on.
-        progress = before.advance(
-            connection,
-            address=self._address,
-            store=read.store,
-            offset=read.start + len(read.records),
-            position=position + len(read.records),
-            expected=None,
-            written_at=read.now,
-            whole_at=read.now if is_whole else before.whole_at,
-        )
-        batch = Batch(database, connection, self._numbering, bool(before.loss), before.id)
-        batch.write(read.records, position, read.now)
-        if batch.has_omitted_data:
-            self._remnants_since = self._remnants_since or read.now
-        if not before.store:
-            self._notices.began(connection, read.now, self._was_damaged)
-            progress = progress.advance(
-                connection, copying_from=progress.position, whole_at=before.whole_at
-            )
-        elif read.start > before.offset or batch.has_missed_events:
-            self._copying = None
-            if not before.loss and before.expected is None and read.start > before.offset:
-                is_new = before.copying_from is None
-                self._notices.gap(connection, before.written_at, read.now, is_new)
-            progress = progress.advance(
-                connection,
-                copying_from=progress.position,
-                whole_at=before.whole_at,
-                declarations_copied=False,
-            )
-        if batch.declarations_changed:
-            progress = progress.advance(
-                connection, declared=progress.position - 1, declarations_copied=False
-            )
-        if progress.loss and batch.restored:
-            progress = progress.advance(
-                connection, loss=restoring.counted(progress.loss, batch.restored)
-            )
-        return progress
+    def _pause_before_rows(self, progress: Progress, read: Reading) -> float | None:
+        """If reading on, or a burst's deliveries, are more urgent than pending rows."""
+        if self._writer.has_too_much_pending(progress):
+            return None
+        if not read.reached_end:
+            return 0
+        should_wait = self._may_wait and not read.resent and self._writer.bursts.should_wait()
+        return GATHER_SECONDS if should_wait else None
 
     def _catch_up(self, database: Database, progress: Progress, read: Reading) -> bool:
         """One step of the most urgent task. Returns False if there was none."""
@@ -264,11 +243,11 @@ class Recorder:
         if loss and loss["stage"] == "declarations":
             self._progress = restoring.restore_declarations(database, journal, progress)
         elif not loss and not progress.declarations_copied:
-            self._copy_declarations(database, progress)
+            self._progress = self._copier.copy_declarations(progress)
         elif not read.reached_end:
             pass
         elif progress.copying_from is not None:
-            self._copy_unfinished(database, progress)
+            self._progress = self._copier.copy_unfinished(progress)
         elif loss and loss["stage"] == "groups":
             self._progress = restoring.restore_groups(database, journal, progress)
         elif loss and restoring.restore_deliveries(database, journal, progress, read.now):
@@ -289,37 +268,6 @@ class Recorder:
         else:
             return False
         return True
-
-    def _copy_declarations(self, database: Database, progress: Progress) -> None:
-        if (declarations := self._journal.declarations(progress.reader)) is None:
-            return
-        handlers = dict(declarations["queues"])
-        names = {queue: orjson.loads(handler)["name"] for queue, handler in handlers.items()}
-        with database.transaction() as connection:
-            progress = progress.advance(connection, declarations_copied=True)
-            database.write_fact(connection, "declarations", declarations)
-            database.write_fact(connection, "names", (read_fact(connection, "names") or {}) | names)
-        self._progress = progress
-
-    def _copy_unfinished(self, database: Database, progress: Progress) -> None:
-        """The copies come through the journal, so each step's are recorded before the next."""
-        self._copying = self._copying or self._journal.copy_unfinished()
-        copied = 0
-        for copied_now in self._copying:
-            if (copied := copied + max(copied_now, 10)) >= COPIES_AT_ONCE:
-                return
-        if copied:
-            return
-        self._copying = None
-        unseen = (
-            deliveries.c.state.in_(UNFINISHED),
-            deliveries.c.changed < progress.copying_from,
-            deliveries.c.lost.is_(None),
-        )
-        with database.transaction() as connection:
-            progress = progress.advance(connection, copying_from=None, whole_at=progress.written_at)
-            connection.execute(sql.update(deliveries).where(*unseen).values(state="unknown"))
-        self._progress = progress
 
 
 def _set_aside(file: Path) -> None:

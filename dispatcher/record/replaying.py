@@ -35,6 +35,7 @@ class Replay:
 
     def __init__(self, record: Record, handler: str, filters: Mapping[str, Any]) -> None:
         self._record = record
+        record.await_rows()
         with closing(Operator(record.settings)) as operator:
             self.handler = operator.resolve(handler)
             status = operator.status([self.handler])

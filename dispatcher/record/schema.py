@@ -6,7 +6,18 @@ A *position* is a place in the journal. Unlike Redis's own offsets, positions ne
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
 
 VERSION = 1
 # An event's number is its time of publishing times this, plus its place in that millisecond.
@@ -100,6 +111,14 @@ groups = Table(
     Column("open", Boolean, nullable=False),  # its summary is yet to be published
     Column("changed", BigInteger, nullable=False),
     Column("changed_at", BigInteger, nullable=False),
+)
+
+pending = Table(
+    "pending",
+    tables,
+    Column("position", Number, primary_key=True, autoincrement=False),
+    Column("read_at", BigInteger, nullable=False),
+    Column("records", LargeBinary, nullable=False),  # as the journal has them
 )
 
 marks = Table(

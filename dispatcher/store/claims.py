@@ -13,6 +13,8 @@ from .namespace import Namespace
 
 # A connection that is silent for half of this is replaced.
 DEADLINE_SECONDS = 8.0
+# An event loop may be waiting for one, and a usual call can take its place.
+CONFIRM_WITHIN_SECONDS = 0.5
 
 # How an attempt ended. A failure began `ago` milliseconds back and `took` microseconds;
 # see `lua/parts/delivery/retry.lua` and `lua/parts/delivery/settle.lua`.
@@ -22,6 +24,12 @@ Outcome = dict[str, Any]
 Run = tuple[str, str, int, int, float, float]
 
 
+class Attached(NamedTuple):
+    """Inside the JSON, Lua would read them twice. It has the first one's place in ARGV instead."""
+
+    texts: Sequence[bytes]
+
+
 @dataclass(slots=True)
 class Want:
     queue: str
@@ -29,6 +37,7 @@ class Want:
     slots: int  # how many could start at once
     batch_size: int | bool = False
     usual_cost: float = 1.0  # milliseconds
+    followers: int = 0  # the most to add as a series, if it can have only one
 
 
 @dataclass(slots=True)
@@ -46,6 +55,7 @@ class Request:
     # A queue, a tenant, its runs, their milliseconds, and the handler's usual cost.
     tenant_times: list[tuple[str, str, int, float, float]] = field(default_factory=list)
     wants: list[Want] = field(default_factory=list)
+    series: tuple[str, int] | bool = False  # the queue of one that it ends, and the place reached
     # Handing over; see `lua/parts/delivery/handover.lua`.
     offers: bool = False
     serves: dict[str, int] | bool = False  # when it changes: batch sizes, or -1 if left out
@@ -89,6 +99,11 @@ class Claims:
     def __init__(self, endpoint: Namespace, by: dict[str, Any] | None = None) -> None:
         """`by` is who runs the attempts, for the journal."""
         self.link, self._by = Link(endpoint, DEADLINE_SECONDS), orjson.dumps(by or {})
+        self._endpoint, self.confirming = endpoint, Link(endpoint, CONFIRM_WITHIN_SECONDS)
+
+    def close(self) -> None:
+        self.link.close()
+        self.confirming.close()
 
     def settle_and_claim(
         self,
@@ -96,9 +111,14 @@ class Claims:
         runs: dict[str, list[Run]] | None = None,
         once_sent: Callable[[], None] | None = None,
     ) -> Reply:
-        arguments: list[Argument] = [orjson.dumps(request), self._by, orjson.dumps(monotonic())]
-        if runs:
-            arguments.append(orjson.dumps(runs))
+        clock, plain_runs = orjson.dumps(monotonic()), orjson.dumps(runs) if runs else b""
+        arguments: list[Argument] = [b"", self._by, clock, plain_runs]
+
+        def attach(attached: Attached) -> int:
+            arguments.extend(attached.texts)
+            return len(arguments) - len(attached.texts) + 1
+
+        arguments[0] = orjson.dumps(request, attach)
         state, detail, *rest = self.link.call(Call("settle_and_claim", arguments, (), once_sent))
         if state == b"lost":
             raise LeaseLost(detail and detail.decode())
@@ -110,14 +130,11 @@ class Claims:
         by_queue = dict(zip(errors[::2], errors[1::2], strict=True)) if errors else {}
         return Reply(claimed, detail, state == b"behind", by_queue)
 
-    def pass_slot_on(
-        self, runner: str, call: int, queue: str, ticket: bytes | str, run: Sequence[object]
-    ) -> tuple[int, bytes, bytes] | bool:
-        """Redis's clock, the next ticket and its entry. Otherwise, whether the call was spent."""
-        clock, runs = orjson.dumps(monotonic()), orjson.dumps({queue: (run,)})
-        arguments = (runner, self._by, clock, runs, call, queue, ticket)
-        reply = self.link.call(Call("pass_slot_on", arguments))
-        return bool(reply) if type(reply) is int else reply
+    def confirm(self, runner: str, queue: str, place: int) -> bool:
+        """Says that those before that place of its series have succeeded. False: don't start it."""
+        key = self._endpoint.key("series", queue)
+        command = (b"ZADD", key, b"XX", b"GT", b"CH", place, runner)
+        return bool(self.confirming.call(Call(None, command)))
 
     def due(self) -> dict[str, float]:
         """Every queue that has work, and the seconds until it can be claimed."""
@@ -129,6 +146,15 @@ def due_ms(ticket: bytes) -> int:
     return int(ticket[:13])
 
 
-def counts_for_tenant(ticket: bytes) -> bool:
-    """Then Lua must see its entry when it ends."""
-    return ticket.endswith(b"t")
+def needs_its_entry(ticket: bytes) -> bool:
+    """When it ends, in Lua: it counts for a tenant, or may have been given its series's key."""
+    return ticket[-1] in b"tf"
+
+
+def follows_another(ticket: bytes) -> bool:
+    """In a series."""
+    return ticket.endswith(b"f")
+
+
+def series_place(call: int, place: int) -> int:
+    return call * 1000 + place

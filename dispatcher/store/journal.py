@@ -37,13 +37,17 @@ class Reading:
     outcome: Literal["read", "standby", "foreign", "applied", "lost", "restored", "reset"]
     now: int
     store: str
-    records: bytes
+    segments: list[bytes]  # of the journal; all of one script's records are in one
     start: int = 0  # an offset: of the records, or from which to read again
     position: int = NOTHING_READ
     last_read_at: int = 0  # after a loss: Redis still knows of all that had finished by then
     reached_end: bool = False
     resent: str | Literal[False] = False  # a producer's offer
     has_rivals: bool = False  # other records are being kept
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.segments))
 
 
 class Journal:
@@ -81,6 +85,7 @@ class Journal:
         restoring: bool,
         holding: bool,
         complete_at: int,
+        pending_bytes: int,
         leaving: bool,
         error: str | None,
     ) -> Reading:
@@ -102,11 +107,19 @@ class Journal:
             restoring=restoring,
             holding=holding,
             complete_at=complete_at,
+            pending_bytes=pending_bytes,
             leaving=leaving,
             error=error,
         )
         about, segments = self.call("read", request)
-        return Reading(records=b"".join(segments), **orjson.loads(about))
+        found, records = orjson.loads(about), []
+        for text, size in segments:
+            whole = text if len(text) == size else self.link.call(Call(None, ("GET", text)))
+            if len(whole or b"") != size:  # it has just been dropped, as the next read will say
+                found["reached_end"] = False
+                break
+            records.append(whole)
+        return Reading(segments=records, **found)
 
     def report(self, place: str, error: str) -> None:
         self.call("report", "error", place, error)

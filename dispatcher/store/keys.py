@@ -7,7 +7,7 @@ FORMAT = 2
 
 KEYS = {
     # What is declared
-    "meta": "meta",  # hash: the format, the journal's cap, a test's clock, cached routes and limits
+    "meta": "meta",  # hash: the format, the journal's cap, a test's clock, cached routes
     "stats": "facts",  # hash: the store's id, its server's run, serials and counters
     "apps": "apps",  # hash: app -> the declarations in force
     "declarations": "declarations",  # hash: digest -> an app's handlers
@@ -75,6 +75,7 @@ KEYS = {
     "offers": "offers",  # sorted set: idle runner -> until when it may be handed a delivery
     "serves": "serves:",  # <runner> hash: the queues that it may be handed one from
     "handed": "handed",  # hash: runner -> a hand-over that it has yet to confirm
+    "series": "series:",  # <queue> sorted set: runner -> how far it has got in its series
     "holders": "holders",  # set: runners that may hold deliveries
     "timers": "chores",  # sorted set: leases, schedules and maintenance -> when they fall due
     "rates": "paces",  # sorted set: rate -> its next start

@@ -45,3 +45,8 @@ def results_by_item(results: list[Result]) -> dict[int, Any]:
             f"{' and '.join(sorted(queues))} returned results. Say which with handler=."
         )
     return {each.item: each.value for each in sorted(results, key=lambda each: each.item)}
+
+
+def stored_result(queue: str, event_id: str, result: str) -> str:
+    """Its twin is in `lua/parts/publishing/groups.lua`. A member's id ends with its index."""
+    return f"\1{queue} {event_id.rpartition('-')[2]} {result}"

@@ -24,7 +24,9 @@ def tickets_of(job: Job) -> list[bytes]:
 class WorkerContext:
     status: SharedStatus
     wake_fetcher: Callable[[], None]
-    # For a pool's only busy worker: it makes the fetcher's next call itself.
+    # For a pool's only busy worker, whose job has ended: it queues the next of a series, if it
+    # can, or makes the fetcher's next call itself.
+    go_on_with_series: Callable[[], bool]
     fetch_for: Callable[[Any], None]
     # A job older than this may belong to someone else by now. Negative once nothing may start.
     stale_seconds: float

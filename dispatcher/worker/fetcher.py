@@ -5,20 +5,20 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Collection
-from contextlib import suppress
-from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
 from ..connection.subscription import Subscription
 from ..model.errors import DispatcherError
-from ..store.claims import Claims, LeaseLost, Outcome, Reply, Request, Run, Want
+from ..store.claims import Claimed, Claims, LeaseLost, Outcome, Reply, Request, Run, follows_another
 from ..store.namespace import Namespace
 from .context import WorkerContext
 from .handler_state import HandlerState
-from .offer import FRESH_SECONDS, Offer
+from .offer import CLOSE_TOGETHER_SECONDS, FRESH_SECONDS, Offer
 from .pool import Pool
+from .series import Series, followers_wanted
 from .shared_status import ACCEPTED, SharedStatus
+from .sleep import Sleep
 from .successes import MOST_WORK_PER_CALL
 from .unsettled import Unsettled
 from .workload import GIVE_BACK_SECONDS, Workload
@@ -28,8 +28,8 @@ log = logging.getLogger("dispatcher")
 # A runner that is ending waits this long for Redis to take what it has refused.
 LONGEST_REFUSAL_SECONDS = 60.0
 MOST_JOBS_PER_CALL = 500
-# A slot is passed on for this long. Then a usual call looks at timers, priorities and other keys.
-IN_LINE_SECONDS = 0.01
+QUICK_SECONDS = 0.0005  # settling such a job confirms its hand-over soon enough
+NO_SERIES_SECONDS = 5.0  # after one met an error
 IDLE_SECONDS, PROGRESS_EVERY_SECONDS, MEASURES_EVERY_SECONDS = 5.0, 0.1, 0.1
 
 
@@ -47,9 +47,10 @@ class Fetcher:
     ) -> None:
         self._runner_id, self._alone, self._tell = runner_id, alone, tell
         self._lease_ms = round(endpoint.settings.lease * 1000)
-        self.claims = Claims(endpoint, by)
+        self.claims, self._sleep = Claims(endpoint, by), Sleep()
+        self.wake = self._sleep.wake
         self.context = WorkerContext(
-            status, self.wake, self._fetch_for, endpoint.settings.lease / 3
+            status, self.wake, self._go_on_here, self._step_here, endpoint.settings.lease / 3
         )
         self.workload = Workload(self.context, endpoint.settings.release or "")
         self._unsettled = Unsettled()
@@ -58,15 +59,16 @@ class Fetcher:
         self._due_at: dict[HandlerState, float] = {}
         self._woken: deque[HandlerState] = deque()
         self._offer = Offer()
+        self._series: Series | None = None
         self._calls = 0
         self._round_trip = 0.001
         # A call whose reply never came is sent again, unchanged.
         self._pending: tuple[Request, dict[str, list[Run]]] | None = None
         self._turn = threading.Lock()
-        self._wake_ups: SimpleQueue[None] = SimpleQueue()
-        self._wakes_at = self._progress_at = self._measured_at = 0.0
+        self._wakes_at = self._progress_at = self._measured_at = self._series_from = 0.0
         self._needs_sweep = self._settling = self._lost = self._closed = False
         self._got_any = False  # in the last reply
+        self._is_measuring = False  # the call in hand has measures, which a stop waits a second for
         self._stopped_at = math.inf
         self.claiming = True
         self.turned_at = monotonic()
@@ -81,14 +83,13 @@ class Fetcher:
         self._of_queue = {handler.queue: handler for handler in handlers}
         if self._alone:
             self._due_at = dict.fromkeys(self._serving.values(), 0.0)
-        else:
-            threads = self.workload.threads
+        elif pool := self.workload.listening_pool:
             self._handovers = Subscription(
                 self._endpoint,
                 self._on_handover,
                 self._sweep_soon,
                 sharded=[self._endpoint.channel("runner", self._runner_id)],
-                lend=threads.begin_listening() if threads else None,
+                lend=pool.begin_listening(),
             )
             self._handovers.start()
         self._subscription.start()
@@ -113,10 +114,6 @@ class Fetcher:
             self._handovers.close()
         self.wake()
 
-    def wake(self) -> None:
-        if self._wake_ups.empty():
-            self._wake_ups.put(None)
-
     @property
     def connected(self) -> bool:
         return self._subscription.healthy and not self._error
@@ -131,8 +128,10 @@ class Fetcher:
     def unsettled(self) -> int:
         """Jobs in hand, plus one while Redis has yet to confirm what has ended."""
         unconfirmed = self.context.outcomes or self.context.progressed or self._settling
-        refused = self._unsettled and monotonic() < self._stopped_at + LONGEST_REFUSAL_SECONDS
-        return self.workload.in_hand + (not self._lost and bool(unconfirmed or refused))
+        stopping_for = monotonic() - self._stopped_at
+        refused = self._unsettled and stopping_for < LONGEST_REFUSAL_SECONDS
+        unsent = (self.workload.measures or self._is_measuring) and 0 <= stopping_for < 1
+        return self.workload.in_hand + (not self._lost and bool(unconfirmed or refused or unsent))
 
     def _sweep_soon(self, channel: str = "") -> None:
         self._needs_sweep = True
@@ -150,38 +149,35 @@ class Fetcher:
             return self.wake()
         self._step_here()
 
-    def _fetch_for(self, pool: Pool) -> None:
-        """For a pool's only busy worker, whose job has ended."""
-        is_in_line = self._got_any and monotonic() - self.turned_at < IN_LINE_SECONDS
-        if is_in_line and self._turn.acquire(blocking=False):
-            try:
-                if self._pass_slot_on(pool):
-                    return
-            finally:
-                self._turn.release()
-        self._step_here(pool)
-
-    def _pass_slot_on(self, pool: Pool) -> bool:
-        """See `store/lua/pass_slot_on.lua`. Only while there is nothing else to say."""
-        context, workload = self.context, self.workload
-        has_news = self._pending or self._woken or self._unsettled or self._needs_sweep
-        if has_news or context.outcomes or context.progressed or not self.claiming:
+    def _go_on_here(self) -> bool:
+        if not (self._series and self._turn.acquire(blocking=False)):
             return False
-        if not (success := workload.only_success(pool)) or success[0].queue not in self._serving:
-            return False
-        (handler, ticket, run), call, asked_at = success, self._calls + 1, monotonic()
         try:
-            reply = self.claims.pass_slot_on(self._runner_id, call, handler.queue, ticket, run)
-        except Exception:
-            reply = True
-        if reply is False:
+            return self._go_on_with_series()
+        finally:
+            self._turn.release()
+
+    def _undisturbed_series(self) -> Series | None:
+        """The one in hand, while it has time left and there is nothing else to say."""
+        context, series = self.context, self._series
+        has_news = self._woken or self._needs_sweep or context.outcomes or context.progressed
+        return None if has_news or not (series and self.claiming) or series.is_overdue() else series
+
+    def _awaits_series(self) -> bool:
+        """If so, a call would only cut it short."""
+        series = self._undisturbed_series()
+        return bool(series and not series.handler.runs and self._pause())
+
+    def _go_on_with_series(self) -> bool:
+        if not ((series := self._undisturbed_series()) and series.can_go_on()):
             return False
-        self._calls = call
-        if reply is True:  # the usual call with this number brings whatever it took
-            wants = [Want(handler.queue, 1, 1)]
-            self._pending = Request(self._runner_id, call, self._lease_ms, False, wants=wants), {}
+        try:
+            if not self.claims.confirm(self._runner_id, series.handler.queue, series.reached + 1):
+                return False
+        except Exception:  # as from a full Redis; a usual call works there, or says what is wrong
+            self._series_from = monotonic() + NO_SERIES_SECONDS
             return False
-        workload.replace_job(handler, *reply, asked_at)
+        self.workload.go_on_with(series)
         return True
 
     def _step_here(self, awake: Pool | None = None) -> None:
@@ -197,7 +193,7 @@ class Fetcher:
                 or self._pending
                 or self._offer.messages
                 or context.outcomes
-                or (self.workload.measures and not self.workload.busy)
+                or (self.workload.measures and not (self.workload.busy or self._sleep.is_light))
                 or any(at <= self.turned_at for at in self._due_at.values())
                 or monotonic() + self._pause() < self._wakes_at
             ):
@@ -218,24 +214,31 @@ class Fetcher:
         if not (answer := self._offer.answer()):
             return
         (handover, sent_at), context = answer, self.context
-        handler = self._serving.get(handover.queue)
-        if not (handler and self.claiming) or monotonic() - sent_at > FRESH_SECONDS:
+        handler, now = self._serving.get(handover.queue), monotonic()
+        if not (handler and self.claiming) or now - sent_at > FRESH_SECONDS:
             return self._sweep_soon()
-        self._offer.accept(handover)
+        is_quick = handler.mean_seconds < QUICK_SECONDS
+        if self._offer.accept(handover, now) and is_quick:
+            self._sleep.light_until = now + CLOSE_TOGETHER_SECONDS
+        must_wake = not (is_quick and self._sleep.is_light)
         context.status.numbers[ACCEPTED], self._got_any = handover.call, False
         since = sent_at + min(FRESH_SECONDS * 1.5 - context.stale_seconds, 0)
-        self.workload.take_handover(handler, handover.claimed, since, handover.now_ms)
+        self.workload.take_handover(handler, handover.claimed, since, handover.now_ms, must_wake)
 
     def _run(self) -> None:
         while not self._closed:
             with self._turn:
-                while self._step() and not self._closed:
+                self._go_on_with_series()
+                while not self._awaits_series() and self._step() and not self._closed:
                     pass
+                self.workload.wake_workers()
                 pause = 0.1 if self._error else self._pause()
                 self._wakes_at = monotonic() + pause
-            with suppress(Empty):
-                self._wake_ups.get(timeout=pause)
-        self.claims.link.close()
+            self._sleep.until(self._wakes_at, self._must_confirm)
+        self.claims.close()
+
+    def _must_confirm(self) -> bool:
+        return self._offer.is_unconfirmed and not (self._error or self._lost)
 
     def _pause(self) -> float:
         now = monotonic()
@@ -245,7 +248,8 @@ class Fetcher:
             coming.append(self._progress_at)
         if self._unsettled:
             coming.append(self._unsettled.again_at)
-        longest = GIVE_BACK_SECONDS / 5 if self.workload.is_queueing else IDLE_SECONDS
+        is_queueing = self._series or self.workload.is_queueing
+        longest = GIVE_BACK_SECONDS / 5 if is_queueing else IDLE_SECONDS
         return max(min([*coming, now + longest]) - now, 0)
 
     def _step(self) -> bool:
@@ -277,13 +281,14 @@ class Fetcher:
             return False
         self._round_trip += (min(monotonic() - now, 0.02) - self._round_trip) / 8
         self._accept(pending[0], reply, now)
-        self._pending, self._error, self._settling = None, None, False
+        self._pending = self._error = None
+        self._settling = self._is_measuring = False
         return True
 
     def _sweep(self) -> None:
         self._needs_sweep = False
         # If the subscription went silent, so has the idle connection, and finding out is slow.
-        self.claims.link.close()
+        self.claims.close()
         for queue, seconds in self.claims.due().items():
             if queue in self._serving and not self._alone:
                 self._due_at[self._serving[queue]] = monotonic() + seconds if seconds else 0.0
@@ -301,7 +306,9 @@ class Fetcher:
         if not self._lost:
             workload.give_back(now, everything=not self.claiming)
         # Settling may free a slot or a key, and asking now saves waiting for the wake-up.
-        self._woken.extend(workload.collect(request, runs, now))
+        ended = workload.collect(request, runs, now)
+        if not self._offer.is_unconfirmed or any(each.is_limited for each in ended):
+            self._woken.extend(ended)
         # A checkpoint must be stored before the failure that follows it.
         if self.context.progressed and (request.outcomes or now >= self._progress_at):
             workload.collect_progress(request)
@@ -311,23 +318,32 @@ class Fetcher:
         while self._woken:
             self._due_at[self._woken.popleft()] = 0.0
         # A crash repeats what has ended and waits for a later call, so that stays small.
-        if self.claiming and _deliveries_in(list(outcomes)) <= MOST_WORK_PER_CALL:
+        if self.claiming and sum(map(_least_work_in, list(outcomes))) <= MOST_WORK_PER_CALL:
             self._ask_for_more(request, now)
         self._settling = bool(request.succeeded or request.outcomes or request.progress)
         is_idle = self.claiming and not (self._alone or workload.busy or outcomes)
         renews = is_idle and self._offer.needs_renewing(now)
-        has_news = self._settling or request.wants or self._offer.is_unconfirmed
+        is_overdue = self._series and self._series.is_overdue()
+        has_news = self._settling or request.wants or self._offer.is_unconfirmed or is_overdue
         if workload.measures and self._measures_are_due(request, bool(has_news), now):
-            request.measures, self._measured_at, has_news = workload.take_measures(), now, True
+            self._is_measuring = has_news = True
+            request.measures, self._measured_at = workload.take_measures(), now
         if self._lost or not (has_news or even_if_empty or renews):
             return None
+        if series := self._series:
+            self._series = None
+            workload.end(series, request, runs)
+        if is_idle and len(request.wants) == 1 and now > self._series_from:
+            request.wants[0].followers = followers_wanted(self._of_queue[request.wants[0].queue])
         self._calls, request.offers = request.call, is_idle
         self._offer.add_to(request, self._serving, self._of_queue)
         return request, runs
 
     def _measures_are_due(self, request: Request, has_news: bool, now: float) -> bool:
-        """In a run of calls that each bring more work, they go with one now and then."""
+        """While more work keeps coming, they go with a call now and then."""
         waited = now - self._measured_at
+        if self._sleep.is_light and self.claiming:
+            return has_news and waited > MEASURES_EVERY_SECONDS
         if has_news:
             return not (self._got_any and request.wants) or waited > MEASURES_EVERY_SECONDS
         return not self.workload.busy or waited > IDLE_SECONDS
@@ -368,6 +384,9 @@ class Fetcher:
                 wait = max(claimed.more_in_seconds, least)
                 self._due_at[handler] = now + wait if wait else 0.0
             if claimed.tickets:
+                if follows_another(claimed.tickets[-1]):
+                    self._series = Series(handler, request.call, claimed, since, reply.now_ms)
+                    claimed = Claimed(*claimed[:2], claimed.tickets[:1], claimed.entries[:1])
                 self.workload.take(handler, claimed, since, reply.now_ms)
                 self._got_any = True
         if request.offers and not self._got_any:
@@ -380,3 +399,7 @@ class Fetcher:
 
 def _deliveries_in(outcomes: list[Outcome]) -> int:
     return sum(len(each["tickets"]) if "tickets" in each else 1 for each in outcomes)
+
+
+def _least_work_in(outcome: Outcome) -> float:
+    return float(min(outcome.get("work", 1), _deliveries_in([outcome])))

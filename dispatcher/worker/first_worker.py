@@ -2,23 +2,21 @@
 
 import os
 import select
-import socket
 from collections import deque
 from collections.abc import Sized
-from contextlib import suppress
 from threading import get_ident
 
 from ..connection.receiver import Receiver
+from ..connection.waker import Waker
 
 
 class FirstWorker:
     """`wait` and `close` are for its own thread."""
 
     def __init__(self) -> None:
-        self._waker, self._woken = socket.socketpair()
-        self._waker.setblocking(False)
+        self._waker = Waker()
         self._sources = select.poll()
-        self._sources.register(self._woken, select.POLLIN)
+        self._sources.register(self._waker, select.POLLIN)
         self._new: deque[Receiver] = deque(maxlen=1)
         self._receivers: dict[int, Receiver] = {}
         self._waiting_thread: int | None = None
@@ -34,15 +32,14 @@ class FirstWorker:
         return thread is not None
 
     def interrupt_wait(self) -> None:
-        with suppress(OSError):  # it is being woken already, or its thread has ended
-            self._waker.send(b"!")
+        self._waker.wake()
 
     def wait(self, queue: Sized, seconds: float | None) -> None:
         """For a job, for that long at most. It may return sooner."""
         self._waiting_thread = get_ident()
         for descriptor, _ in () if queue else self._sources.poll(seconds and seconds * 1000):
             if not (receiver := self._receivers.get(descriptor)):
-                self._woken.recv(4096)
+                self._waker.clear()
                 self._add_new()
             elif not receiver.read():
                 self._remove(descriptor)
@@ -52,7 +49,6 @@ class FirstWorker:
         for descriptor in list(self._receivers):
             self._remove(descriptor)
         self._waker.close()
-        self._woken.close()
 
     def _add_new(self) -> None:
         receiver = self._new.pop() if self._new else None

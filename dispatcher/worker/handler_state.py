@@ -1,5 +1,6 @@
 """A handler as one runner serves it."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -45,6 +46,9 @@ class HandlerState:
 
         # The fetcher's own.
         self.in_hand = 0
+        self.most_per_call = sys.maxsize  # that one call can settle, to judge by its last jobs
+        self.series_length = 1  # how many its last series ran
+        self.has_follower = False  # of a series, among those in hand
         self.claims: list[tuple[int, list[bytes]]] = []  # when, and tickets whose waits to measure
         self.mean_seconds = SLOW_SECONDS  # no more than twice that
         self.usual_seconds: float | None = None

@@ -8,6 +8,7 @@ from .handler_state import HandlerState
 
 # Redis lets an offer stand for twice as long, and takes a hand-over back when it is twice as old.
 RENEW_AFTER_SECONDS, FRESH_SECONDS = 30.0, 1.0
+CLOSE_TOGETHER_SECONDS = 0.05
 
 
 class Offer:
@@ -17,6 +18,7 @@ class Offer:
         self.messages: deque[bytes] = deque()
         self.accepted = 0  # the call whose offer was last taken up
         self.is_unconfirmed = False
+        self._accepted_at = 0.0
         self._call = 0  # that made the one which stands
         self._made_at = self._redis_clock = 0.0
         self._announced: Mapping[str, HandlerState] | None = None
@@ -41,8 +43,11 @@ class Offer:
         self._call = 0
         return handover, handover.now_ms / 1000 - self._redis_clock
 
-    def accept(self, handover: Handover) -> None:
+    def accept(self, handover: Handover, now: float) -> bool:
+        """Returns whether it came close behind the last."""
         self.accepted, self.is_unconfirmed = handover.call, True
+        before, self._accepted_at = self._accepted_at, now
+        return now - before < CLOSE_TOGETHER_SECONDS
 
     def add_to(
         self,

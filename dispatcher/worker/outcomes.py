@@ -3,17 +3,20 @@
 import random
 import re
 import traceback
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from types import CodeType
 
 from ..model.masking import mask_secrets
 from ..model.steering import Reject, Retry
 from ..store.claims import Outcome
 
 OUR_FOLDER = str(Path(__file__).parent)
-LONGEST_ERROR, LONGEST_TRACEBACK = 500, 16_000
-Frames = tuple[tuple[CodeType, int], ...]
+LONGEST_ERROR, LONGEST_MESSAGE, LONGEST_TRACEBACK = 500, 4000, 16_000
+HEADING = "Traceback (most recent call last):\n"
+CAUSED = "\nThe above exception was the direct cause of the following exception:\n\n"
+DURING = "\nDuring handling of the above exception, another exception occurred:\n\n"
+Frames = tuple[tuple[str, int, str], ...]  # each a file, a line and a function
 
 
 class Unreadable(Exception):
@@ -25,12 +28,9 @@ def failed(
 ) -> Outcome:
     # What a handler steers with is less telling than what made it do so.
     cause = (error.__cause__ or error.__context__ or error) if isinstance(error, Retry) else error
-    summary, frames = _summary(cause), _frames(cause)
-    if error.__cause__ or error.__context__ or isinstance(error, BaseExceptionGroup):
-        outcome = failure(summary, _chained_traceback(error))
-    else:
-        outcome = failure(summary, _traceback(frames) + summary)
-    outcome["place"] = type(cause).__name__ + _place(frames)
+    summary = _summary(cause)
+    outcome = failure(summary, *_described(error, summary if cause is error else _summary(error)))
+    outcome["place"] = type(cause).__name__ + _place(_frames(cause))
     if isinstance(error, Retry):
         outcome |= {"asked": True, "spared": not error.count}
         return outcome | ({} if error.after is None else {"after": error.after * 1000})
@@ -54,11 +54,13 @@ def stopped(grace: float, stack: str) -> Outcome:
     return failure(error, stack) | {"kind": "stopped", "place": "Stopped"}
 
 
-def failure(error: str, details: str) -> Outcome:
+def failure(error: str, *details: str) -> Outcome:
+    """Secrets are masked in each piece of `details` by itself, since most have been seen before."""
+    stored = "".join([_storable(piece[-2 * LONGEST_TRACEBACK :]) for piece in details])
     return {
         "kind": "failed",
-        "error": _storable(error[: 4 * LONGEST_ERROR]).strip()[:LONGEST_ERROR],
-        "traceback": _storable(details[-2 * LONGEST_TRACEBACK :])[-LONGEST_TRACEBACK:],
+        "error": _storable(error).strip()[:LONGEST_ERROR],
+        "traceback": stored[-LONGEST_TRACEBACK:],
         "jitter": 0.8 + 0.4 * random.random(),
     }
 
@@ -68,16 +70,27 @@ def _of_batch(size: int) -> Outcome:
 
 
 def _summary(error: BaseException) -> str:
-    kind = type(error)
-    if kind.__module__ == "builtins" and not (isinstance(error, SyntaxError) or error.__dict__):
-        return f"{kind.__name__}: {text}\n" if (text := str(error)) else f"{kind.__name__}\n"
+    """Of a long one both ends. It is masked first, since a part of a secret can't be told."""
+    if len(text := _whole_summary(error)) > LONGEST_MESSAGE:
+        text = mask_secrets(text)
+    half = LONGEST_MESSAGE // 2
+    return f"{text[:half]} … {text[-half:]}" if len(text) > LONGEST_MESSAGE else text
+
+
+def _whole_summary(error: BaseException) -> str:
+    with suppress(Exception):  # the library says that it couldn't be printed
+        if not (isinstance(error, SyntaxError) or hasattr(error, "__notes__")):
+            module, name, text = type(error).__module__, type(error).__qualname__, str(error)
+            is_plain = module in ("builtins", "__main__") or module.startswith("dispatcher.model.")
+            return f"{'' if is_plain else module + '.'}{name}{text and ': '}{text}\n"
     return re.sub(r"^dispatcher\.model\.\w+\.", "", "".join(traceback.format_exception_only(error)))
 
 
 def _frames(error: BaseException) -> Frames:
     """From the handler's own on."""
-    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    while frames and frames[0][0].co_filename.startswith(OUR_FOLDER):
+    walked = traceback.walk_tb(error.__traceback__)
+    frames = [(frame.f_code.co_filename, line, frame.f_code.co_qualname) for frame, line in walked]
+    while frames and frames[0][0].startswith(OUR_FOLDER):
         del frames[0]
     return tuple(frames)
 
@@ -85,30 +98,39 @@ def _frames(error: BaseException) -> Frames:
 @lru_cache(256)
 def _traceback(frames: Frames) -> str:
     """A flood of failures comes from a few places, and reading source lines is slow."""
-    stack = [traceback.FrameSummary(code.co_filename, line, code.co_name) for code, line in frames]
-    return "Traceback (most recent call last):\n" * bool(frames) + "".join(
-        traceback.format_list(stack)
-    )
+    stack = [traceback.FrameSummary(file, line, name.split(".")[-1]) for file, line, name in frames]
+    return HEADING * bool(frames) + "".join(traceback.format_list(stack))
 
 
-def _chained_traceback(error: BaseException) -> str:
-    described = traceback.TracebackException.from_exception(error)
-    while described.stack and described.stack[0].filename.startswith(OUR_FOLDER):
-        del described.stack[0]
-    return "".join(described.format())
+def _described(error: BaseException, summary: str) -> list[str]:
+    """With its causes, as Python prints it. That takes the library a hundred times as long."""
+    pieces: list[str] = []
+    seen, size = set(), 0
+    while not isinstance(error, BaseExceptionGroup):
+        pieces[:0] = _traceback(_frames(error)), summary
+        seen.add(id(error))
+        size += len(pieces[0]) + len(summary)
+        is_caused = error.__cause__ is not None or error.__suppress_context__
+        earlier = error.__cause__ if is_caused else error.__context__
+        if earlier is None or id(earlier) in seen or size > LONGEST_TRACEBACK:
+            return pieces
+        pieces.insert(0, CAUSED if is_caused else DURING)
+        error, summary = earlier, _summary(earlier)
+    group = traceback.TracebackException.from_exception(error)
+    while group.stack and group.stack[0].filename.startswith(OUR_FOLDER):
+        del group.stack[0]
+    return [mask_secrets("".join(group.format())), *pieces]  # before any is cut off
 
 
 @lru_cache(256)
 def _place(frames: Frames) -> str:
     """The innermost function of the app's own, without a line, so that it outlasts a deploy."""
     library = str(Path(traceback.__file__).parent)
-    own = [
-        c
-        for c, _ in frames
-        if "-packages" not in c.co_filename and not c.co_filename.startswith(library)
-    ]
-    code = own[-1] if own else frames[-1][0] if frames else None
-    return f" in {Path(code.co_filename).name}:{code.co_qualname}" if code else ""
+    own = [at for at in frames if "-packages" not in at[0] and not at[0].startswith(library)]
+    if not frames:
+        return ""
+    file, _, function = (own or frames)[-1]
+    return f" in {Path(file).name}:{function}"
 
 
 @lru_cache(256)

@@ -8,6 +8,7 @@ from pathlib import Path
 from time import monotonic
 from types import FrameType
 
+from ..connection.receiver import Receiver
 from .context import Job, WorkerContext
 from .slot import Slot
 
@@ -39,10 +40,13 @@ class Pool:
         self.slots[slot.number] = slot
         self._start_worker(slot)
 
-    def _on_waking(self) -> None:
-        if self.wakes_fetcher_at_start:
-            self.wakes_fetcher_at_start = False
-            self._context.wake_fetcher()
+    def begin_listening(self) -> Callable[[Receiver], None]:
+        """Returns what lends a connection to the thread that would run its hand-overs."""
+        raise NotImplementedError
+
+    def _wake_fetcher_for_handover(self) -> None:
+        self.wakes_fetcher_at_start = False
+        self._context.wake_fetcher()
 
     def running(self) -> list[tuple[Slot, Job]]:
         return [(slot, job) for slot in list(self.slots.values()) if (job := slot.job)]

@@ -4,10 +4,12 @@ import logging
 from contextlib import ExitStack
 from time import monotonic
 
+from .. import logs
 from ..model.event import Event
 from ..store.claims import Outcome
 from . import sentry
 from .handler_state import HandlerState
+from .outcomes import HEADING
 
 log = logging.getLogger("dispatcher")
 
@@ -35,7 +37,7 @@ def report(
 ) -> None:
     if not final and (outcome.get("asked") or "together" in outcome or _is_flooding(handler.name)):
         return
-    name, summary = handler.name, outcome["error"]
+    name, summary, details = handler.name, outcome["error"], outcome["traceback"].rstrip()
     fields: dict[str, object] = {"handler": name}
     fields |= (
         {"event_id": event.id, "topic": event.topic, "attempt": event.attempt} if event else {}
@@ -45,9 +47,9 @@ def report(
         if sentry.is_on():
             stack.enter_context(sentry.reporting(sentry_scope, fields, error if final else None))
         if final:
+            fields[logs.TRACEBACK] = details if details.startswith(HEADING) else None
             log.error("%s gave up on %s: %s", name, what, summary, exc_info=error, extra=fields)
         else:
-            details = outcome["traceback"].rstrip()
             log.warning("%s failed on %s: %s\n%s", name, what, summary, details, extra=fields)
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from inspect import isasyncgen, isawaitable, iscoroutine, isgenerator
 from time import monotonic
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from orjson import Fragment, loads
 
@@ -12,8 +12,10 @@ from ..model.current import ATTEMPT
 from ..model.envelope import SETTLED_WITHOUT_LUA, origin
 from ..model.errors import TaskFailed
 from ..model.event import Event
+from ..model.status import RESULT_NOT_KEPT
 from ..model.steering import Reject
-from ..store.claims import Outcome, counts_for_tenant
+from ..model.task_signature import Misfit
+from ..store.claims import Outcome, needs_its_entry
 from . import outcomes, reporting
 from .context import Job, WorkerContext
 from .handler_state import HandlerState
@@ -131,7 +133,7 @@ class Slot:
             try:
                 self._conclude(job, events, result, error, seconds)
             except Exception as trouble:  # an exception that can't even be described
-                outcome = outcomes.failure(type(error or trouble).__name__, "")
+                outcome = outcomes.failure(type(error or trouble).__name__)
                 for ticket, _ in events:
                     self._context.add_outcome(handler, ticket, outcome)
         handler.runs.append(seconds)
@@ -173,20 +175,24 @@ class Slot:
     ) -> None:
         state = event._state or {}
         attempt = event.attempt if "attempts" in state else 1
-        run = (event.id, event.topic, origin(event._due, state), attempt, self.started, seconds)
-        if SETTLED_WITHOUT_LUA.issuperset(state) and not (
-            event.emitted or counts_for_tenant(ticket)
+        since = origin(event._due, state) if state else event._due
+        run = (event.id, event.topic, since, attempt, self.started, seconds)
+        if (
+            not event.emitted
+            and SETTLED_WITHOUT_LUA.issuperset(state)
+            and not needs_its_entry(ticket)
         ):
             return handler.succeeded.append((ticket, run))
-
-        def on_fault(why: str) -> None:
-            self._context.on_error(TaskFailed(f"{handler.name} ran to its end, but: {why}"))
-
         try:
-            most = handler.context.max_event_size
-            handler.successes.append(success(ticket, event, run, result, most, on_fault))
+            told = success(
+                handler.queue, ticket, event, run, result, handler.context.max_event_size
+            )
         except Exception as error:
-            self._fail(handler, [(ticket, event)], outcomes.failed(error, 1), error)
+            return self._fail(handler, [(ticket, event)], outcomes.failed(error, 1), error)
+        if told.error or (told.result and type(result) is Misfit):  # its caller won't get it
+            why = (told.error or "").removeprefix(RESULT_NOT_KEPT) or cast(Misfit, result).why
+            self._context.on_error(TaskFailed(f"{handler.name} ran to its end, but: {why}"))
+        handler.successes.append(told)
 
     def _fail(
         self, handler: HandlerState, events: Events, outcome: Outcome, error: BaseException

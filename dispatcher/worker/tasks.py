@@ -1,10 +1,15 @@
 """Where `async def` handlers run."""
 
 import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
+from threading import get_ident
 from time import monotonic
 from typing import Any
 
+from ..connection.receiver import Receiver
 from .context import Job, WorkerContext
 from .event_loop import EventLoop
 from .pool import FAN_OUT, Acknowledge, Pool, format_frames, thread_frames
@@ -22,6 +27,7 @@ class TaskPool(Pool):
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._turned_at = monotonic()
         self._closed = False
+        self._descriptors: set[int] = set()  # of the connections that it listens to
         self._looked_at = monotonic()
         self._blocked_for: dict[int, tuple[bytes, float]] = {}  # by slot: its ticket, and seconds
 
@@ -55,7 +61,33 @@ class TaskPool(Pool):
             self._work(slot, variables), context=variables
         )
 
+    def begin_listening(self) -> Callable[[Receiver], None]:
+        def lend(receiver: Receiver) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._listen_to, receiver)
+
+        return lend
+
+    def _listen_to(self, receiver: Receiver) -> None:
+        if self._closed or (descriptor := receiver.new_descriptor()) is None:
+            return
+
+        def read() -> None:
+            if not receiver.read():
+                self._stop_listening({descriptor})
+
+        self._descriptors.add(descriptor)
+        self._loop.add_reader(descriptor, read)
+
+    def _stop_listening(self, descriptors: set[int]) -> None:
+        for descriptor in descriptors & self._descriptors:
+            self._descriptors.remove(descriptor)
+            self._loop.remove_reader(descriptor)
+            os.close(descriptor)
+
     def wake_one(self) -> None:
+        if get_ident() == self._thread.ident:
+            return self._release_one()
         self._loop.call_soon_threadsafe(self._release_one)
 
     def _release_one(self) -> None:
@@ -65,11 +97,13 @@ class TaskPool(Pool):
 
     def close(self) -> None:
         self._closed = True
+        self._loop.call_soon_threadsafe(self._stop_listening, self._descriptors)
 
     async def _work(self, slot: Slot, variables: Context) -> None:
         queue, wake_fetcher, task = self.queue, self._context.wake_fetcher, self._tasks[slot.number]
         while not self._closed:
-            self._on_waking()
+            if self.wakes_fetcher_at_start:
+                self._wake_fetcher_for_handover()
             for _ in range(min(len(queue) - 1, FAN_OUT)):
                 self._release_one()
             for _ in range(self.JOBS_BETWEEN_YIELDS):
@@ -85,12 +119,14 @@ class TaskPool(Pool):
                     failure = error
                 slot.job = None
                 slot.end(job, argument, result, failure)
-                if len(queue) <= self.low_water:
+                # A series holds the loop for a round trip, but no other job is in hand meanwhile.
+                goes_on = self.in_hand == 1 and self._context.go_on_with_series()
+                if not goes_on and len(queue) <= self.low_water:
                     wake_fetcher()
                 if len(variables) > 1 and _differs(variables, slot.variables):
                     # A task can't change its context, so a new one takes the slot.
                     return self._start_task(slot)
-                if task.cancelling():
+                if goes_on or task.cancelling():
                     break
             await self._rest(task)
 

@@ -4,6 +4,7 @@ import ctypes
 import logging
 import threading
 from collections.abc import Callable
+from functools import partial
 from inspect import iscoroutine
 from queue import Empty, SimpleQueue
 from time import monotonic, process_time, thread_time
@@ -28,7 +29,7 @@ class Interrupted(BaseException):
 class ThreadPool(Pool):
     def __init__(self, size: int, first_slot: int, context: WorkerContext) -> None:
         super().__init__(size, first_slot, context)
-        self._wake_ups: SimpleQueue[bool] = SimpleQueue()
+        self._wake_ups: SimpleQueue[None] = SimpleQueue()
         self._threads: dict[int, threading.Thread] = {}
         # By slot: a slow job, and the CPU time of its process and its thread as it began.
         self._cpu_at_start: dict[int, tuple[bytes, float, float]] = {}
@@ -37,7 +38,6 @@ class ThreadPool(Pool):
         self._closed = False
 
     def begin_listening(self) -> Callable[[Receiver], None]:
-        """Returns what lends its first worker the connection on which hand-overs come."""
         self._first = FirstWorker()
         self._add_slot()
         return self._first.listen_to
@@ -51,14 +51,14 @@ class ThreadPool(Pool):
 
     def wake_one(self) -> None:
         if not (self._first and self._first.wake()) and self._wake_ups.empty():
-            self._wake_ups.put(True)
+            self._wake_ups.put(None)
 
     def close(self) -> None:
         self._closed = True
         if self._first:
             self._first.interrupt_wait()
         for _ in self.slots:
-            self._wake_ups.put(False)
+            self._wake_ups.put(None)
         ends_at = monotonic() + 2
         for number, thread in self._threads.items() if self._context.on_thread_idle else ():
             if not self.slots[number].job:
@@ -73,8 +73,10 @@ class ThreadPool(Pool):
             slot.variables.copy,
         )
         first = self._first if slot.number == self._first_slot else None
-        while self._listen_for_work(first) if first else self._wait_for_work():
-            self._on_waking()
+        wait = partial(self._listen, first) if first else self._sleep
+        while self._wait_for_work(wait):
+            if self.wakes_fetcher_at_start:
+                self._wake_fetcher_for_handover()
             if len(queue) > 1:
                 self._wake_others()
             while queue:
@@ -103,7 +105,8 @@ class ThreadPool(Pool):
                     slot.job, failure = None, error
                 slot.end(job, argument, result, failure)
                 if self.in_hand == 1 and not queue:
-                    self._context.fetch_for(self)
+                    if not self._context.go_on_with_series():
+                        self._context.fetch_for(self)
                 elif len(queue) <= self.low_water:
                     wake_fetcher()
         if first:
@@ -114,24 +117,29 @@ class ThreadPool(Pool):
         if self._first:
             self._first.wake()
         for _ in range(min(len(self.queue) - 1, FAN_OUT) - self._wake_ups.qsize()):
-            self._wake_ups.put(True)
+            self._wake_ups.put(None)
 
-    def _listen_for_work(self, first: FirstWorker) -> bool:
-        idle_at = monotonic() + IDLE_SECONDS if self._context.on_thread_idle else None
-        while not (self.queue or self._closed):
-            if idle_at and monotonic() >= idle_at:
-                idle_at = None
-                self._let_go_of_resources()
-            first.wait(self.queue, idle_at and max(idle_at - monotonic(), 0))
+    def _wait_for_work(self, wait: Callable[[float | None], bool]) -> bool:
+        """`wait` returns False if that many seconds have passed. Returns whether to go on."""
+        if not wait(IDLE_SECONDS if self._context.on_thread_idle else None):
+            self._let_go_of_resources()
+            wait(None)
         return not self._closed
 
-    def _wait_for_work(self) -> bool:
-        if self._context.on_thread_idle:
-            try:
-                return self._wake_ups.get(timeout=IDLE_SECONDS)
-            except Empty:
-                self._let_go_of_resources()
-        return self._wake_ups.get()
+    def _listen(self, first: FirstWorker, seconds: float | None) -> bool:
+        ends_at = seconds and monotonic() + seconds
+        while not (self.queue or self._closed):
+            if ends_at and monotonic() >= ends_at:
+                return False
+            first.wait(self.queue, ends_at and max(ends_at - monotonic(), 0))
+        return True
+
+    def _sleep(self, seconds: float | None) -> bool:
+        try:
+            self._wake_ups.get(timeout=seconds)
+        except Empty:
+            return False
+        return True
 
     def _let_go_of_resources(self) -> None:
         for clean_up in self._context.on_thread_idle:

@@ -1,20 +1,23 @@
 """What a runner has in hand: its room for more, and what has ended since its last call."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from itertools import repeat
+from itertools import repeat, starmap
 from time import monotonic
+from typing import TypeVar
 
 from ..store import history
-from ..store.claims import Claimed, Request, Run, Want, due_ms
+from ..store.claims import Claimed, Request, Run, Want, due_ms, follows_another
 from .context import WorkerContext
 from .handler_state import SLOW_SECONDS, HandlerState
 from .pool import Pool
+from .series import Series
 from .shares import Shares
-from .successes import MOST_WORK_PER_CALL, as_outcomes
+from .successes import MOST_WORK_PER_CALL, Success, as_outcomes
 from .threads import ThreadPool
 
+T = TypeVar("T")
 MOST_JOBS_AHEAD, MOST_TENANT_TIMES, WORK_OF_A_FAILURE = 1000, 64, 2
 GIVE_BACK_SECONDS, LOOK_AT_CPU_SECONDS = 0.1, 0.004
 
@@ -44,9 +47,9 @@ class Workload:
         self._shares = {pool: Shares() for pool in self.pools}
 
     @property
-    def threads(self) -> ThreadPool | None:
-        """The home of its `def` handlers."""
-        return next((pool for pool in self._spare_of if isinstance(pool, ThreadPool)), None)
+    def listening_pool(self) -> Pool | None:
+        """Threads if there are any, since a blocked event loop mustn't hold their jobs up."""
+        return max(self._spare_of, key=lambda pool: isinstance(pool, ThreadPool), default=None)
 
     @property
     def in_hand(self) -> int:
@@ -116,20 +119,25 @@ class Workload:
         self, handler: HandlerState, request: Request, runs: dict[str, list[Run]], elapsed: float
     ) -> bool:
         # A slot appends its run last, so every run counted here has its outcome in place.
-        ended = [handler.runs.popleft() for _ in range(len(handler.runs))]
-        if count := len(handler.succeeded):
-            take = handler.succeeded.popleft
-            succeeded = [take() for _ in range(count)]
-            request.succeeded[handler.queue] = [each[0].decode() for each in succeeded]
-            runs[handler.queue] = [each[1] for each in succeeded]
-        if count := len(handler.successes):
-            successes = [handler.successes.popleft() for _ in range(count)]
-            self._context.outcomes.extend(as_outcomes(handler.queue, successes))
+        ended = _take_all(handler.runs)
+        if succeeded := _take_all(handler.succeeded):
+            for each in _followers_in(succeeded) if handler.has_follower else ():
+                succeeded.remove(each)
+                handler.successes.append(Success(*each))
+            if succeeded:
+                request.succeeded[handler.queue] = [each[0].decode() for each in succeeded]
+                runs[handler.queue] = [each[1] for each in succeeded]
+        work = 0.0
+        if successes := _take_all(handler.successes):
+            outcomes = list(as_outcomes(handler.queue, successes))
+            self._context.outcomes.extend(outcomes)
+            work = sum(each["work"] for each in outcomes)
         is_slow = handler.mean_seconds >= SLOW_SECONDS
         if is_slow:  # as they run, since they may never end
             handler.time_used += handler.time_cost * handler.in_hand * elapsed
         if not ended:
             return False
+        handler.most_per_call = int(MOST_WORK_PER_CALL * len(ended) / max(work, 0.001))
         while handler.claims:
             now_ms, tickets = handler.claims.pop()
             for at, stands_for in history.sampled(tickets):
@@ -139,6 +147,7 @@ class Workload:
         self._pool_of[handler].in_hand -= len(ended)
         if not handler.in_hand:
             self.busy.discard(handler)
+            handler.has_follower = False
         if times := ended if min(ended) >= 0 else [seconds for seconds in ended if seconds >= 0]:
             handler.time_used += 0 if is_slow else handler.time_cost * sum(times)
             if handler.tenant_runs:
@@ -194,6 +203,8 @@ class Workload:
         room = min(self._room_in(pool, horizon), most_slots * len(asking) or pool.size)
         most_jobs, wants = min(most_jobs, pool.size + MOST_JOBS_AHEAD - pool.in_hand), []
         for handler, jobs, slots in self._shares[pool].share_out(asking, room, most_jobs, horizon):
+            # Or workers would stand idle through the calls that settle them.
+            jobs = min(jobs, max(handler.most_per_call, slots, 1))
             if handler.may_compute:  # it doubles for as long as its jobs are seen to wait
                 jobs, slots = (min(each, max(handler.in_hand, 1)) for each in (jobs, slots))
             wants.append(
@@ -219,39 +230,30 @@ class Workload:
         )
         return any(map(pool.is_computing, slots[:4]))
 
-    def only_success(self, pool: Pool) -> tuple[HandlerState, bytes | str, Sequence[object]] | None:
-        """Its ticket and run, if all that is in hand is one success that others wait behind."""
-        if len(self.busy) != 1:
-            return None
-        (handler,) = self.busy
-        has_ended = handler.in_hand == 1 and handler.runs and self._pool_of[handler] is pool
-        if not (has_ended and handler.is_limited) or handler.batched:
-            return None
-        if handler.succeeded:
-            return handler, *handler.succeeded[0]
-        if handler.successes and not any((success := handler.successes[0])[2:5]):
-            return handler, success[0], success[1]
-        return None
+    def go_on_with(self, series: Series) -> None:
+        pool = self._pool_of[series.handler]
+        series.handler.has_follower = True
+        pool.queue.append(series.go_on())
+        self._fed.add(pool)
 
-    def replace_job(
-        self, handler: HandlerState, now_ms: int, ticket: bytes, entry: bytes, since: float
-    ) -> None:
-        """That success is settled, and its worker takes this job next."""
-        handler.succeeded.clear()
-        handler.successes.clear()
-        seconds = handler.runs.popleft()
-        handler.time_used += handler.time_cost * seconds
-        history.add_runs(self.measures[handler.queue], self._release, (seconds,))
-        handler.claims.append((now_ms, [ticket]))
-        self._pool_of[handler].queue.append((handler, ticket, entry, since))
+    def end(self, series: Series, request: Request, runs: dict[str, list[Run]]) -> None:
+        """Accounts for those before the one that it has reached."""
+        handler, ran = series.handler, len(series.runs)
+        request.series, handler.series_length = (handler.queue, series.reached), ran + 1
+        if ran:
+            runs[handler.queue], times = series.runs, [run[5] for run in series.runs]
+            handler.claims.append((series.now_ms, series.tickets[1 : ran + 1]))
+            handler.time_used += handler.time_cost * sum(times)
+            history.add_runs(self.measures[handler.queue], self._release, times)
 
     def take_handover(
-        self, handler: HandlerState, claimed: Claimed, since: float, now_ms: int
+        self, handler: HandlerState, claimed: Claimed, since: float, now_ms: int, must_wake: bool
     ) -> None:
-        self._pool_of[handler] = self._home[handler]
-        self._home[handler].wakes_fetcher_at_start = True
+        pool = self._pool_of[handler] = self._home[handler]
+        pool.wakes_fetcher_at_start = must_wake
         self.take(handler, claimed, since, now_ms)
-        self.wake_workers()
+        self._fed.discard(pool)
+        pool.wake_one()
 
     def take(self, handler: HandlerState, claimed: Claimed, since: float, now_ms: int) -> None:
         """`since` is when the jobs began to grow stale."""
@@ -272,6 +274,15 @@ class Workload:
             pool.add(zip(repeat(handler), tickets, entries, repeat(since), strict=False))
 
 
+def _take_all(items: deque[T]) -> list[T]:
+    """Those that are there now. Other threads may be adding more."""
+    return list(starmap(items.popleft, repeat((), len(items)))) if items else []
+
+
+def _followers_in(succeeded: list[tuple[bytes, Run]]) -> list[tuple[bytes, Run]]:
+    return [each for each in succeeded if follows_another(each[0])]
+
+
 def _cost(handler: HandlerState) -> float:
     return (handler.usual_seconds or SLOW_SECONDS) * 1000
 
@@ -279,8 +290,7 @@ def _cost(handler: HandlerState) -> float:
 def _tenant_times(handler: HandlerState) -> list[tuple[str, str, int, float, float]]:
     """Of many tenants, those that took longest."""
     totals: dict[str, list[float]] = {}
-    for _ in range(len(handler.tenant_runs)):
-        tenant, seconds = handler.tenant_runs.popleft()
+    for tenant, seconds in _take_all(handler.tenant_runs):
         totals.setdefault(tenant, []).append(seconds)
     longest = sorted(((sum(runs), len(runs), t) for t, runs in totals.items()), reverse=True)
     return [

@@ -10,7 +10,7 @@ import click
 
 from dispatcher.cli.options import TIME, Command, with_settings
 from dispatcher.model.settings import Settings
-from dispatcher.record.record import MOST_TRACED, Record
+from dispatcher.record.record import MOST_TRACED, NOT_YET_SEARCHABLE, Record
 from dispatcher.record.schema import STATES
 from dispatcher.record.views import Attempt, Mark, RecordedDelivery, RecordedEvent
 
@@ -139,6 +139,8 @@ def warn_of_gaps(record: Record, since: Any) -> None:
         click.echo(
             terminal.wrap(f"Note: this one is out of date. {printable(elsewhere)}"), err=True
         )
+    if record.pending_positions():
+        click.echo(terminal.wrap(f"Note: {NOT_YET_SEARCHABLE}"), err=True)
     for mark in [each for each in record.marks(since) if each.kind == "gap"][-3:]:
         click.echo(terminal.wrap(f"Note: {mark_text(mark)}"), err=True)
 

@@ -49,7 +49,7 @@ def _ask(event_id: str, record: Record) -> tuple[list[RecordedEvent], Progress]:
 
 def _why_behind(operator: Operator, progress: Progress, now: float) -> str:
     journal, age = operator.journal(), now - progress.whole_at / 1000
-    if progress.loss or progress.copying_from is not None:
+    if progress.loss or progress.pending_bytes or progress.copying_from is not None:
         return "It has yet to catch up with Redis."
     is_kept = any(each.place == place_of(operator.settings) for each in journal.recorders)
     if journal.is_on and is_kept and (not journal.unread_bytes or age < CURRENT_WITHIN_SECONDS):

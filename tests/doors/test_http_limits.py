@@ -54,7 +54,7 @@ def is_cut_off(server, start, repeated):
         (CHUNKED + b"1;", b"a"),
         (CHUNKED + b"0\r\n", b"a: b\r\n"),
         (CHUNKED, b"1\r\na\r\n"),
-        (b"", b"GET /live HTTP/1.1\r\n\r\n"),
+        (b"", b"GET /live HTTP/1.1\r\nHost: a\r\n\r\n"),
     ],
     ids=["url", "header", "headers", "blank", "extension", "trailers", "chunks", "requests"],
 )
@@ -110,10 +110,10 @@ def test_slow_clients_are_cut_off_but_slow_answers_are_not(project, spawn):
     """)
     spawn(sys.executable, "slow.py")
     wait_for(server.is_up, 60)
-    body = b" HTTP/1.1\r\nContent-Length: 9999\r\n\r\n"
+    body = b" HTTP/1.1\r\nHost: a\r\nContent-Length: 9999\r\n\r\n"
     starts = [b"", b"GET / HTTP/1.1\r\nX: ", b"POST /" + body, b"POST /early" + body]
     with connect(server) as patient, connect(server) as silent:
-        patient.sendall(b"GET / HTTP/1.1\r\n\r\n")
+        patient.sendall(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
         dripping = [connect(server) for _ in starts]
         for connection, start in zip(dripping, starts, strict=True):
             connection.sendall(start)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from functools import partial
 
 import psutil
@@ -146,3 +147,77 @@ def test_handovers_go_on_through_reconnects_that_leave_nothing_open(new_project,
     wait_for(lambda: offering_runners(project))
     project.app.publish("e", 1)
     assert_each_ran_once(project, 2)
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_a_quick_handler_that_is_slow_for_once_confirms_without_its_keeper(project, kind):
+    project.write(f"""
+@app.on("e", attempts=1, ordered=True)
+{kind} handle(event):
+    if event.data:
+        os.kill(os.getppid(), signal.SIGSTOP)
+        record(event.data)
+        time.sleep(4)
+        os.kill(os.getppid(), signal.SIGCONT)
+""")
+    project.subscribe(), project.subscribe()
+    for _ in range(300):
+        project.app.publish("e")
+        time.sleep(0.003)
+    project.app.publish("e", "slow", key="k")
+    project.await_idle()
+    assert project.records() == ["slow"]
+
+
+@pytest.mark.parametrize("source", ["tracked", "inbox", "two handlers"])
+def test_an_event_from_any_source_comes_back_from_a_frozen_runner(project, source):
+    names = ["handle", "other"][: 1 + (source == "two handlers")]
+    project.write("".join(f"@app.on('e')\ndef {n}(event): record(event.data)\n" for n in names))
+    runner = project.subscriber(project.subscribe()).runner_pid
+    warm_up(project)
+    signal_process(runner, signal.SIGSTOP)
+    if source == "inbox":
+        project.client.lpush(project.inbox, '{"topic": "e", "data": 0}')
+        project.client.publish(project.inbox, "")
+    else:
+        project.app.publish("e", 0, id="x", track=True)
+        assert project.app.status("x").state == "running"
+    wait_for(lambda: unconfirmed_handovers(project))
+    wait_for(lambda: not unconfirmed_handovers(project))
+    assert source == "inbox" or project.app.status("x").state == "waiting"
+    signal_process(runner, signal.SIGCONT)
+    project.await_idle()
+    assert project.records() == ["first"] * len(names) + [0] * len(names)
+
+
+def publish_a_flow(project, count=120):
+    for _ in range(count):
+        project.app.publish("e")
+        time.sleep(0.003)
+
+
+def runs_in_history(project):
+    periods = project.operator.history("shop.handle", since=0)
+    return sum(runs for each in periods for runs, _ in each.releases.values())
+
+
+def test_a_flows_runs_reach_the_history_when_it_ends_and_at_a_stop(project):
+    project.write('app.on("e", name="handle")(lambda event: None)')
+    keeper = project.subscribe()
+    publish_a_flow(project)
+    wait_for(lambda: runs_in_history(project) == 120, 3)
+    publish_a_flow(project)
+    keeper.terminate()
+    assert keeper.wait(20) == 0
+    assert runs_in_history(project) == project.handler("handle").totals["succeeded"]
+
+
+def test_a_stop_doesnt_wait_out_its_grace_for_measures_that_redis_cant_take(new_project, own_redis):
+    project = new_project((server := own_redis()).url)
+    project.write('app.on("e", name="handle")(lambda event: None)')
+    keeper = project.subscribe("--grace", 100)
+    publish_a_flow(project)
+    wait_for(lambda: project.handler("handle").totals["succeeded"] == 120)
+    server.kill()
+    keeper.terminate()
+    keeper.wait(30)

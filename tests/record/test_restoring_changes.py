@@ -8,13 +8,15 @@ import pytest
 import sqlalchemy as sql
 
 from dispatcher import DispatcherError
+from dispatcher.reconciler.reconciler import Reconciler
 from dispatcher.record.record import Record
 from dispatcher.record.schema import groups
 
+from ..support.journal import recorder_in_this_process
 from ..support.project import signal_tree
 from ..support.waiting import wait_for
 from .test_restoring import restart, stop
-from .waiting import await_restores, await_states
+from .waiting import await_restores, await_states, marks
 
 WORK = """
     @app.on("e", ordered=True, attempts=1)
@@ -160,6 +162,26 @@ def test_a_snapshot_from_before_a_merge_or_a_first_handler_brings_nothing_back(s
     assert shop.records() == ["unrouted"]
 
 
+def test_a_dead_letter_stays_dead_while_a_snapshot_has_yet_to_repeat_its_merge(shop, server):
+    shop.write(BEFORE_MOVING)
+    keeper = shop.subscribe()
+    shop.app.publish("b", "dead", id="dead")
+    await_states(shop, {"dead": "dead"})
+    stop(keeper)
+    server.client.save()
+    shop.write(AFTER_MOVING)
+    keeper = shop.subscribe()
+    wait_for(lambda: shop.handler("merged").dead == 1)
+    stop(keeper)
+    restart(server)
+    with recorder_in_this_process(shop):
+        assert "loss" in marks(shop)
+        assert states(shop) == {"dead": ["dead"]}
+    # No code runs, so it is the last to have started that counts.
+    Reconciler(shop.app.settings).run_once()
+    assert shop.handler("merged").dead == 1
+
+
 def test_a_blocked_key_and_a_group_from_before_the_record_are_restored(shop, server):
     shop.write(WORK + '    app.on("sum", name="sum")(lambda event: record(event.data))')
     shop.configure(record={"enabled": False})
@@ -274,3 +296,27 @@ def test_a_publish_that_was_confirmed_only_at_a_later_try_isnt_resent(shop, serv
     await_restores(shop)
     await_states(shop, {shop.app.publish("e", "last"): "succeeded"})
     assert shop.records() == ["once", "last"]
+
+
+def test_no_tick_fires_during_a_restore_beside_the_one_that_comes_back(new_project, server):
+    project = new_project(server.url)
+    project.app.every(1, name="tick")(print)
+    project.app.declare()
+    reconciler = Reconciler(project.app.settings)
+
+    def sweep_for_a_tick():
+        reconciler.run_once()
+        time.sleep(1.1)
+        reconciler.run_once()
+
+    with recorder_in_this_process(project) as recorder:
+        sweep_for_a_tick()
+        while recorder.step() == 0:
+            pass
+        project.client.flushall()
+        while not project.operator.names():
+            recorder.step()
+        sweep_for_a_tick()
+        while recorder.step() == 0:
+            pass
+    assert project.handler("tick").waiting == 1

@@ -84,7 +84,7 @@ class Contents:
 
     def cancelled_in_quarantine(self):
         quarantined = (each for each in self.entries if each.where == "suspects")
-        return {each.handler for each in quarantined if self.is_withdrawn(each)}
+        return [each for each in quarantined if self.is_withdrawn(each)]
 
     @property
     def catching_up(self):
@@ -108,6 +108,7 @@ class Contents:
         for name in [*keys["handlers"], UNROUTED]:
             self._check_handler(name, [each for each in self.entries if each.handler == name])
         assert {each.handler for each in self.entries} <= {*keys["handlers"], UNROUTED}
+        assert not any(name.startswith("series:") for name in self.names)
         self._check_timers()
 
     def _check_handler(self, name, own):

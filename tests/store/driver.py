@@ -1,36 +1,30 @@
-"""Performs each transition on the store and on the model, and compares the two."""
+"""Performs each transition on the store and on the model."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from math import inf
 
-import orjson
 import pytest
 
 from dispatcher import DispatcherError
 from dispatcher.connection.endpoint import Call
 from dispatcher.model.encoded_event import encode_event
-from dispatcher.model.envelope import SETTLED_WITHOUT_LUA, body
+from dispatcher.model.envelope import SETTLED_WITHOUT_LUA
+from dispatcher.model.event import Context, Event
 from dispatcher.model.schedule import next_tick, topic_of
-from dispatcher.store.claims import Claimed, LeaseLost, Want, counts_for_tenant
+from dispatcher.store.claims import LeaseLost, Want, follows_another, needs_its_entry, series_place
 from dispatcher.store.maintenance import firing
 from dispatcher.store.publishing import event_arguments
-from dispatcher.worker.successes import as_outcomes
+from dispatcher.worker.successes import as_outcomes, success
 
 from .contents import read_entry
 from .model import UNROUTED, Handler, Model
 from .rig import LEASE, Runner
 
 MISSED_HEARTBEAT, AWAITED_FOR, DAY = 2000, 600_000, 86_400_000
-STATES_OF = {
-    "waiting": ("waiting", "delayed", "retrying"),
-    "running": ("running",),
-    "dead": ("dead",),
-    None: ("succeeded", "expired", "cancelled", "dead"),
-}
 # The handler that is renamed back and forth keeps its first queue. Its newer code adds a handler.
 MOVER, ADDED = "mover.old", "mover.added"
 TICK = "cron.tick"
@@ -162,20 +156,23 @@ class Driver:
         for delivery, outcome in endings:
             queue, ticket, state = runner.held.pop(delivery)
             told = {field: value for field, value in outcome.items() if field != "emit"}
+            emitted = []
             if "emit" in outcome:
                 topic, options = outcome["emit"]
                 event = next(self.numbers)
                 emits[delivery] = (event, options.get("id", f"emit-{event}"), topic, options)
                 encoded = encode_event(topic, event, options, 100)
-                stored = body(emits[delivery][1], encoded.after_id).decode()
-                told["emitted"] = [topic, encoded.options, stored]
-            needs_lua = state.keys() - SETTLED_WITHOUT_LUA or counts_for_tenant(ticket.encode())
-            if told == {"kind": "succeeded"} and not needs_lua:
+                encoded.id, encoded.options["cause"] = emits[delivery][1], delivery.id
+                emitted = [encoded]
+            needs_lua = state.keys() - SETTLED_WITHOUT_LUA or needs_its_entry(ticket.encode())
+            if told == {"kind": "succeeded"} and not (needs_lua or emitted):
                 request.succeeded.setdefault(queue, []).append(ticket)
                 continue
             if told["kind"] == "succeeded":
-                result = bool(state.keys() & {"group", "reply"}) and str(delivery.event)
-                successes[queue].append((ticket, (), result, False, told.get("emitted", False), 1))
+                ran = Event([0, state, delivery.id, delivery.topic, 0, 0, None], Context())
+                ran.emitted, run = emitted, (delivery.id,)
+                result = delivery.event if state.keys() & {"group", "reply"} else None
+                successes[queue].append(success(queue, ticket.encode(), ran, run, result, 100))
             else:
                 request.outcomes.append(told | {"queue": queue, "ticket": ticket})
         for queue, own in successes.items():
@@ -200,29 +197,47 @@ class Driver:
         if want:
             self._accept(runner, request.call, want, *reply.claimed)
 
-    def pass_slot_on(self, runner):
-        """As a runner does whose only job has succeeded."""
+    def run_series(self, runner, name, successes, ending):
+        """An idle runner asks for one, and confirms that many successes if it can. Then it makes a
+        call, after a last confirmation whose reply is `lost` or which finds it `closed`, or has
+        `died`. One that is `closed unheard` is closed before the claim's reply arrives."""
+        claims, model = self.rig.claims, self.model
+        self.settle_and_claim(runner, [(each, {"kind": "succeeded"}) for each in runner.held])
         self._hear()
-        if len(runner.held) != 1 or runner.missed or runner.unconfirmed or runner.alone:
-            return
-        ((delivery, (name, ticket, _)),), claims = runner.held.items(), self.rig.claims
-        if self.model.handlers[name].batch_size:
-            return
-        request, before = runner.next_request(), self.rig.contents().keys
-        request.wants = [Want(name, 1, 1)]
-        with self.rig.link.working():
-            reply = claims.pass_slot_on(runner.id, request.call, name, ticket, ())
-        if reply is False:
-            runner.requests.pop()
-            assert self.rig.contents().keys == before
-            return
-        if reply is True:
-            claimed = claims.settle_and_claim(request).claimed[0]
-        else:
-            claimed = Claimed(0, 0, [reply[1]], [reply[2]])
-        self.model.end(delivery, "succeeded")
-        runner.held = self._claimed(runner, request.call, name, claimed)
-        assert len(runner.held) == 1
+        request = runner.next_request()
+        request.wants = [Want(name, 1, 1, model.handlers[name].batch_size or False, followers=3)]
+        (claimed,) = claims.settle_and_claim(request).claimed
+        if ending == "closed unheard" and name in self.contents.keys["handlers"]:
+            with self.rig.link.reliable():
+                self.rig.operator.pause(name, model.handlers[name].paused)
+            (claimed,) = claims.settle_and_claim(request).claimed
+        reached = series_place(request.call, 1)
+        self.follow()
+        if not any(map(follows_another, claimed.tickets)):
+            return self._accept(runner, request.call, (name, 1, 1), claimed)
+        singly = [
+            claimed._replace(tickets=[t], entries=[e]) for t, e in zip(*claimed[2:], strict=True)
+        ]
+        self._accept(runner, request.call, (name, 1, 1), singly.pop(0))
+        with self.rig.link.reliable():
+            for each in singly[:successes]:
+                reached += 1
+                assert claims.confirm(runner.id, name, reached)
+                model.end(*runner.held, "succeeded")
+                runner.held = self._claimed(runner, request.call, name, each)
+            (shown,) = (h for h in self.rig.operator.status().handlers if in_model(h.name) == name)
+            assert shown.waiting + shown.delayed == len(model.of(name, "waiting"))
+            if ending == "lost" and singly[successes:]:
+                assert claims.confirm(runner.id, name, reached + 1)
+            elif ending == "closed":
+                self.rig.operator.pause(name, False)
+                assert not claims.confirm(runner.id, name, reached + 1)
+        if ending == "died":
+            return self.leave(runner, {"kind": "returned"})
+        request = runner.next_request()
+        request.series = (name, reached)
+        self._call_until_it_works(runner, request)
+        assert not claims.confirm(runner.id, name, reached + 2)
 
     def _call_until_it_works(self, runner, request):
         """As a runner does: what met an error is sent again in a later call."""
@@ -386,6 +401,8 @@ class Driver:
         self.contents, model = self.rig.contents(), self.model
         present = {(each.handler, each.event) for each in self.contents.present}
         model.cancelled_in_quarantine = self.contents.cancelled_in_quarantine()
+        if record := self.contents.keys["handlers"].get(ADDED):  # a rollback drops it
+            model.handlers[ADDED].declared = '"dropped"' not in record
         while gone := [d for d in model.deliveries if (d.handler, d.event) not in present]:
             delivery = gone[0]
             assert delivery.place == "waiting", f"lost: {delivery}"
@@ -452,66 +469,6 @@ class Driver:
             assert self.rig.app.reschedule(delivery.id, delivery.topic, delay=seconds)
             model.reschedule(own, model.now + seconds * 1000 + 1)
 
-    def check(self):
-        self._hear()
-        contents, model = self.follow(), self.model
-        stored = [(e.handler, e.event, e.place, e.runner) for e in contents.present]
-        expected = [
-            (d.handler, d.event, d.place, d.holder[0] if d.place == "running" else None)
-            for d in model.deliveries
-        ]
-        assert Counter(stored) == Counter(expected)
-        for each in contents.entries:
-            if each.topic == "summary":
-                assert model.groups[each.event].summary.items() <= each.data.items()
-        contents.check_indexes()
-        for address in self.addresses:
-            owed = [model.answers.pop(address)] if address in model.answers else []
-            assert (given := self.rig.take_answers(address)) == owed, (
-                f"answered {given}, not {owed}"
-            )
-        self._hear()
-        for name in self._in_service():
-            owed_at = model.next_owed_at(in_model(name))
-            assert contents.keys["due"].get(name, inf) <= owed_at, f"{name} isn't in the index"
-            for runner in self.runners.values():
-                if name in runner.queues and not runner.alone:
-                    assert runner.looks_at.get(name, inf) <= owed_at, f"{name} wasn't woken"
-        self._check_versions(contents.keys["handlers"])
-
-    def _check_versions(self, records):
-        """Newer code keeps its name and its routes through any restart of the older."""
-        live = {code for code, _ in self.runners} & {"before", "after"}
-        if live:
-            name = orjson.loads(records[MOVER])["name"]
-            assert name == ("mover.new" if "after" in live else "mover.old")
-        if "after" in live or self.model.now < self._newer_code_awaited_until:
-            assert '"dropped"' not in records[ADDED], "newer code lost its routes"
-        if ADDED in records:
-            self.model.handlers[ADDED].declared = '"dropped"' not in records[ADDED]
-
-    def check_status(self):
-        model, status = self.model, self.rig.operator.status()
-        assert status.unrouted == len(model.of(UNROUTED))
-        for name in model.handlers:
-            shown = [each for each in status.handlers if in_model(each.name) == name]
-            assert sum(h.waiting + h.delayed for h in shown) == len(model.of(name, "waiting"))
-            assert sum(h.running for h in shown) == len(model.of(name, "running"))
-            assert sum(h.dead for h in shown) == len(model.of(name, "dead"))
-            if shown:
-                assert Counter(shown[0].totals) == model.totals[name], (
-                    shown[0].totals,
-                    model.totals,
-                )
-        for (event_id, topic), event in self.tracked.items():
-            own = {d.handler: d for d in model.deliveries if d.event == event}
-            if sum((d.id, d.topic) == (event_id, topic) for d in model.deliveries) == len(own):
-                for name, shown in self.rig.app.status(event_id, topic).deliveries.items():
-                    place = own[in_model(name)].place if in_model(name) in own else None
-                    assert shown.state in STATES_OF[place], f"{event_id} is {place}"
-        for group_id, group in model.groups.items():
-            assert sorted(self.rig.app.results(group_id)) == sorted(group.results)
-
     def act_on_dead(self, name, revive, most):
         operator = self.rig.operator
         letters = list(operator.deliveries(name, "dead"))[:most]
@@ -520,52 +477,3 @@ class Driver:
             event = read_entry(letter.raw, name, "dead").event
             (dead,) = (d for d in self.model.of(in_model(name), "dead") if d.event == event)
             self.model.revive(dead) if revive else self.model.deliveries.remove(dead)
-
-    def finish(self):
-        """Everything can still be worked off, and then leaves nothing behind."""
-        self.rig.link.lossy, self.rig.link.fail_at, self.drops_handovers = False, None, False
-        for name, handler in self.model.handlers.items():
-            while handler.paused_tenants:
-                self.rig.operator.pause(name, False, handler.paused_tenants.pop())
-            if handler.paused:
-                self.rig.operator.pause(name, handler.paused is False)
-                handler.paused = False
-        for _ in range(10 + 3 * len(self.model.deliveries)):
-            self._work_a_round()
-            if not self.model.deliveries:
-                break
-        assert not self.model.deliveries, "stranded"
-        assert all(group.summary for group in self.model.groups.values())
-        self.check_status()
-        for code, names in CODE.items():
-            # Only a claim finds that a handler has nothing more that is due.
-            for name in self.follow().keys["due"].keys() & map(in_model, names):
-                self.settle_and_claim(self.runner(code, 1), want=(name, 1, 1))
-        sum(self.rig.operator.purge(UNROUTED, 1))  # it drops what was withdrawn
-        for _ in range(2):
-            self.advance(2 * DAY)
-            self.sweep([])
-        lasting = {"failures", "schedules", "names"}
-        lasting |= {f"totals:{name}" for name in self.contents.keys["handlers"]}
-        assert not (self.contents.names - lasting) ^ self.baseline, self.contents.names - lasting
-        assert self.contents.keys["chores"].keys() - {f"schedule {TICK}"} == {"tidy"}
-
-    def _work_a_round(self):
-        self.advance(400_000)
-        self.sweep(list(self.runners.values()))
-        for runner in list(self.runners.values()):
-            self.settle_and_claim(runner, [(each, {"kind": "succeeded"}) for each in runner.held])
-            self.leave(runner, None)
-        for name in {each.handler for each in self.follow().entries if each.where == "dead"}:
-            self.act_on_dead(name, revive=False, most=1000)
-        for name in sorted(self.model.cancelled_in_quarantine):
-            runner = self.runner("after" if name.startswith("move") else name[:4], 2)
-            self.settle_and_claim(runner, want=(name, 1, 1))
-        for delivery in {(d.handler, d.alone is None): d for d in self.model.deliveries}.values():
-            code = "late" if delivery.handler == UNROUTED else delivery.handler[:4]
-            code = "after" if code == "move" or delivery.topic == "added" else code
-            runner = self.runner(code, 1 if delivery.alone is None else 2)
-            self.sweep(list(self.runners.values()))
-            for name in runner.queues:
-                self.settle_and_claim(runner, want=(name, *[1 if runner.alone else 100] * 2))
-        self.check()

@@ -12,7 +12,8 @@ from dispatcher.producer.group import GroupWriter
 from dispatcher.store.declaring import reroute
 from dispatcher.worker import outcomes
 
-from .driver import CODE, Driver, in_model
+from .checks import CheckingDriver
+from .driver import CODE, in_model
 from .model import QUIET_PRODUCER, UNROUTED
 
 one_of, picks = st.sampled_from, st.integers(0, 5)
@@ -90,7 +91,7 @@ class StoreMachine(RuleBasedStateMachine):
     @initialize(scene=one_of(SCENES), first=handler_options, second=handler_options)
     def set_up(self, scene, first, second):
         self.codes, self.topics = scene
-        self.driver = Driver(self.rig, first, second)
+        self.driver = CheckingDriver(self.rig, first, second)
         self.model = self.driver.model
 
     def _known_names(self):
@@ -138,14 +139,18 @@ class StoreMachine(RuleBasedStateMachine):
         self.driver.drops_handovers = drops
         self._publish(topic, 0, [options])
 
-    @rule(code=picks, topic=picks, key=keys, times=st.integers(1, 3))
-    def pass_slot_on(self, code, topic, key, times):
+    @rule(
+        code=picks,
+        topic=picks,
+        key=keys,
+        last=publish_options,
+        successes=st.integers(0, 3),
+        ending=one_of(["call", "lost", "closed", "closed unheard", "died"]),
+    )
+    def run_series(self, code, topic, key, last, successes, ending):
         runner = self.driver.runner(pick(self.codes, code), 1)
-        self.driver.settle_and_claim(runner, [(each, SUCCEEDED) for each in runner.held])
-        self._publish(topic, 0, [{"key": key}] * 2)
-        self.driver.settle_and_claim(runner, want=(runner.queues[0], 1, 1))
-        for _ in range(times):
-            self.driver.pass_slot_on(runner)
+        self._publish(topic, 0, [{"key": key}] * 3 + [last])
+        self.driver.run_series(runner, runner.queues[0], successes, ending)
 
     @rule(runner=picks)
     def store_a_checkpoint(self, runner):

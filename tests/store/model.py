@@ -85,8 +85,8 @@ class Model:
         self.groups = defaultdict(Group)
         self.remembered, self.bursts, self.rates = {}, {}, {}
         self.answers, self.tick_at = {}, inf
-        # Handlers where such a delivery keeps its slot and its key, until a lone runner drops it.
-        self.cancelled_in_quarantine = set()
+        # Such an entry keeps its slot and its key, until a lone runner drops it.
+        self.cancelled_in_quarantine = []
         self._order = count()
 
     def of(self, name, place=None):
@@ -297,15 +297,17 @@ class Model:
         handler, at = self.handlers[name], at or self.now
         if handler.paused or self._rate_free_at(handler) > at:
             return 0
-        if name in self.cancelled_in_quarantine and not alone:
-            return 0
+        cancelled = [e for e in self.cancelled_in_quarantine if e.handler == name and not alone]
+        kept_keys = {each.key for each in cancelled if each.state.get("lane")}
         ready = [d for d in self._candidates(name, alone) if d.ready_at <= at < d.expires]
+        ready = [d for d in ready if self._ordering_key(d) not in kept_keys]
         if alone and any(
             self._tenant_room(name, d.tenant) <= 0 for d in self._candidates(name, alone)
         ):
             return 0  # the quarantine is one line
         ready = ready if alone else self._within_tenant_limits(name, ready)
         reserved = 0 if alone else sum(d.alone is not None for d in self.of(name, "waiting"))
+        reserved += len(cancelled)
         lines = len({self._ordering_key(d) or d for d in ready})
         one_at_most = 1 if handler.rate or handler.batch_size or alone else inf
         return max(min(lines, self._free_slots(name, at) - reserved, one_at_most), 0)

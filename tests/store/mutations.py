@@ -107,8 +107,6 @@ MUTATIONS = {
         "if outcome.aborted then",
         "if false then",
     ),
-    "a slot is passed on without its key": ("pass_slot_on.lua", "state.lane = true", ""),
-    "a slot is passed on in spite of a rate": ("pass_slot_on.lua", " or queue.rate ", " "),
     "a checkpoint is forgotten": (
         "parts/one_event/progress.lua",
         "report.checkpoint or state.checkpoint",
@@ -116,3 +114,22 @@ MUTATIONS = {
     ),
 }
 QUICK_TO_FIND = ("a resent publish is a new event", "a wake-up is indexed but not sent")
+# Random steps seldom reach these, so `test_series.py` looks for them.
+SERIES_MUTATIONS = {
+    "a series that nobody heard of stays": ("parts/delivery/wants.lua", "#taken == 2", "false"),
+    "a series ends without its key": (
+        "parts/delivery/series_end.lua",
+        "state.lane = key and true or nil",
+        "",
+    ),
+    "a series runs in spite of a rate": (
+        "parts/delivery/claim.lua",
+        "(rate or batch_size",
+        "(batch_size",
+    ),
+    "a crash repeats a whole series": (
+        "parts/delivery/series_end.lua",
+        "reached or confirmed)",
+        "reached or confirmed - confirmed % 1000 + 1)",
+    ),
+}

@@ -64,6 +64,9 @@ class FaultyLink(Link):
     def working(self):
         return patch.object(self, "fail_at", None)
 
+    def reliable(self):
+        return patch.multiple(self, fail_at=None, lossy=False)
+
     @contextmanager
     def failing(self):
         self.client.hset("clock", "fail_at", self.fail_at)
@@ -101,7 +104,7 @@ class Rig:
         self.app, self.endpoint = app, Namespace(app.settings)
         self.claims, self.maintenance = Claims(self.endpoint), Maintenance(self.endpoint)
         self.operator, self.link = Operator(app.settings), FaultyLink(self.endpoint, 30)
-        app.producer.link = self.claims.link = self.link
+        app.producer.link = self.claims.link = self.claims.confirming = self.link
         self.maintenance.link = self.operator._link = self.link
         self.link.client = self.client
         self._listener = self.endpoint.connect(30, 30)

@@ -21,7 +21,7 @@ RUNNER = {"subscriber": "s1", "host": "web-1", "pid": 7, "release": "v1"}
 @contextmanager
 def recorder_in_this_process(project):
     """It has read all there is, and reads again only at each `step`."""
-    embedded_file(project.app.settings).parent.mkdir(parents=True)
+    embedded_file(project.app.settings).parent.mkdir(parents=True, exist_ok=True)
     recorder = Recorder(project.app.settings)
     while recorder.step() == 0:
         pass

@@ -1,13 +1,11 @@
 """Things that go wrong inside Redis, brought about behind the product's back."""
 
 from contextlib import contextmanager
-from hashlib import sha1
 
-from dispatcher.store import scripts
 from dispatcher.store.keys import CHANNELS, KEYS
 
 # What tells that call from others, for `Proxy.drop_reply`.
-PASSING_A_SLOT_ON = sha1(scripts.load("pass_slot_on", 0)).hexdigest().encode()
+CONFIRMING_IN_A_SERIES = KEYS["series"].encode()
 # Source for a module of handlers: `pause(name)` does as an operator would.
 PAUSE = """
 from dispatcher.store.operator import Operator
@@ -45,3 +43,12 @@ def listening_runners(project):
 
 def unconfirmed_handovers(project):
     return project.client.hlen(_key(project, "handed"))
+
+
+def forget_confirmations(project, handler):
+    """Of its series, as an old snapshot would. Returns whether there were any."""
+    key = _key(project, "series", handler)
+    return any(
+        project.client.zadd(key, {runner: place - place % 1000 + 1}, xx=True, ch=True)
+        for runner, place in project.client.zrange(key, 0, -1, withscores=True)
+    )

@@ -73,7 +73,8 @@ class Proxy:
             self._links.discard(link)
 
     def _should_drop(self, request, reply):
-        if not request.startswith(b"*") or b"EVAL" not in request[:20] or reply.startswith(b"-"):
+        writes = b"EVAL" in request[:20] or b"ZADD" in request[:20]
+        if not (request.startswith(b"*") and writes) or reply.startswith(b"-"):
             return False
         with self._lock:
             for drop in self._drops:

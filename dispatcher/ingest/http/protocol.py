@@ -34,12 +34,12 @@ class BoundedProtocol(HttpToolsProtocol):
         self._timer.cancel()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         # The parser can't be interrupted, so it gets a little at a time.
         for start in range(0, len(data), SLICE_BYTES):
             if self.transport.is_closing():
                 return
-            piece = data[start : start + SLICE_BYTES]
+            piece = bytes(data[start : start + SLICE_BYTES])
             self._framing_bytes += len(piece)
             super().data_received(piece)
             if self._framing_bytes > MOST_HEAD_BYTES:

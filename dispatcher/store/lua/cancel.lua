@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
---- include: format transaction finding dedupe timers
+--- include: format transaction finding dedupe timers series_closing
 -- Ends an event's deliveries that haven't started, and for an abort those that are running too.
 -- ARGV: its id as JSON, its topic or '', an id for this call, and 'abort' or 'cancel'.
 -- Reply: 1 if it ended any and none goes on, 2 if one goes on running, and otherwise 0.
@@ -18,6 +18,7 @@ local function cancel(delivery)
     -- Its keeper learns of this as it sweeps, and whatever follows but success ends it.
     call('SADD', K.aborts, delivery.runner .. ' ' .. id .. ' ' .. delivery.ticket)
     call('SPUBLISH', C.keepers, '')
+    close_series(id)
   end
 end
 

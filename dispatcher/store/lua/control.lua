@@ -24,6 +24,6 @@ return transaction(function()
   }
   save_queue(queue)
   forget_routes()
-  journal('C')
+  journal(DECLARED)
   return 1
 end)

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
---- include: upgrade options outgoing dead_letters offers
+--- include: upgrade outgoing offers
 -- Publishes what came through the inbox, an adopted list or an adopted channel, once. It only
 -- moves data, so it runs when Redis is full.
 -- ARGV[1]: JSON: {source}, and for a list {reader, number}, for a channel {channel, marker, offset}
@@ -11,12 +11,14 @@ if is_holding_back() then return 'busy' end
 
 -- False if another reader has taken it, or an operator has deleted it.
 local function take_letter(ref)
+  --- include: dead_letters
   call('ZREM', K.reread .. batch.source, ref)
   return remove_dead('inbox', ref)
 end
 
 local function store(topic, sender, stamp, body, options)
   if topic == '' then
+    --- include: dead_letters
     local cause = cjson.encode({error = options, source = batch.source})
     add_dead('inbox', now, now, {unreadable = true}, body, cause)
   else
@@ -34,6 +36,7 @@ return transaction(function()
   elseif batch.reader and call('ZADD', K.readers, 'GT', 'CH', batch.number, batch.reader) == 0 then
     return 0
   end
+  if size == 1 and ARGV[2] ~= '' then allow_direct_handovers(route_once(ARGV[2])) end
   for i = known + 1, size do
     if not batch.letters or take_letter(batch.letters[i]) then store(unpack(ARGV, 5 * i - 3, 5 * i + 1)) end
   end

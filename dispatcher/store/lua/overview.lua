@@ -17,6 +17,7 @@ for id, json in pairs(read_hash(K.runners)) do
   runner.present_names = {}
   for i, queue_id in ipairs(runner.queues or runner.handlers) do
     local name, held = name_of[queue_id] or queue_id, is_holder and call('HLEN', held_key(id, queue_id)) or 0
+    if held > 1 and call('ZSCORE', K.series .. queue_id, id) then held = 1 end
     runner.present_names[runner.handlers[i]], runner.running[name] = name, held > 0 and held or nil
   end
   table.insert(runners, runner)

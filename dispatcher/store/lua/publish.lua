@@ -15,16 +15,8 @@ if #ARGV == 4 then
     end
     local is_offered = offering and offering[1]
     if is_offered and only.attempts then
-      -- The event is first in line, and under no limit, so claiming it is only holding it.
-      --- include: hold handover
-      function only.takes(entry)
-        local ok, is_handed = pcall(hand_over, offering, only.id, function(request, id)
-          local ticket = string.format('%d:%s:1', now, request.call)
-          hold(request, id, {ticket, entry})
-          return ticket, entry, only.attempts
-        end)
-        return ok and is_handed
-      end
+      --- include: direct_handover
+      allow_handover(only, offering, pcall)
     end
     publish(ARGV[1], ARGV[2], ARGV[3], false, ARGV[4], destinations, json)
     if only.takes or not is_offered then return send_wake_ups() or 1 end
@@ -38,6 +30,7 @@ return transaction(function()
     for i = 1, is_done and 0 or #ARGV, 5 do
       local topic, sender, stamp, body, options = unpack(ARGV, i, i + 4)
       if topic ~= routed[1] then routed = {topic, route(topic)} end
+      if #ARGV <= 5 then allow_direct_handovers(routed[2]) end
       publish(topic, sender, stamp, options and options ~= '' and cjson.decode(options), body, routed[2], routed[3])
     end
   end)

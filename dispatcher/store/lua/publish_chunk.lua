@@ -1,5 +1,5 @@
 #!lua
---- include: format transaction tracking options ordering timed_set groups dedupe gathering
+--- include: format transaction tracking options ordering timed_set groups dedupe gathering together
 -- Publishes part of a group, skipping what an earlier call or try has published.
 -- ARGV[1]: JSON {id, topic, sender, stamp, dedupe_for, summary, options, offset, last, waited, quiet,
 -- checksums, tenants}; checksums[n] covers the items before the nth here. Then the bodies.
@@ -53,14 +53,36 @@ local function save_group(reached, deliveries, sealed)
   summarise_if_finished(id)
 end
 
+-- Nothing if any of them needs a publish of its own.
+local function entries_if_alike(first, last, destinations)
+  local options = chunk.options
+  if first > last or chunk.tenants or options.tenant or options.track or options.unique or options.debounce or options.live
+    or not can_go_together(destinations) then
+    return nil
+  end
+  local due, state = apply_options(chunk.topic, options)
+  local entries, head = {}, make_entry(due, state, '')
+  for i = first, last do
+    if due > now or #ARGV[1 + i] > LARGE_BYTES then return nil end
+    entries[i - first + 1] = head .. ARGV[1 + i]
+  end
+  return entries
+end
+
 return transaction(function()
   if not group.topic and is_repeat() then return -2 end
   local deliveries, options, destinations, destinations_json = 0, chunk.options, route(chunk.topic)
   options.group, options.waited = chunk.summary and id, chunk.waited
   local reached = math.min(size, stored - chunk.offset + math.ceil(MOST_DELIVERIES / #destinations))
   local sealed = chunk.last and reached == size
+  local first = stored - chunk.offset + 1
+  local entries = entries_if_alike(first, reached, destinations)
+  if entries then
+    publish_together(chunk.topic, entries, destinations, destinations_json)
+    deliveries, first = #entries * #destinations, reached + 1
+  end
   counted_together(function()
-    for i = stored - chunk.offset + 1, reached do
+    for i = first, reached do
       if chunk.tenants then options.tenant = chunk.tenants[i] or nil end
       local made = publish(chunk.topic, '', '', next(options) and options, ARGV[1 + i], destinations, destinations_json)
       deliveries = deliveries + made

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
---- include: format transaction emptying splitting
+--- include: format transaction emptying splitting series_closing
 -- One step of deleting what is neither running nor dead. ARGV: a handler or 'unrouted', the most to
 -- delete, an id for this call, the time after which arrivals are spared, and optionally a tenant. Refs of
 -- that one's delayed and retrying events may follow.
@@ -19,6 +19,7 @@ end
 
 return transaction(function()
   return counted_once(call_id, function()
+    close_series(id)
     local purged = 0
     while purged < most and not (over_budget() and purged > 0) do
       local due, state, body = pop_next()

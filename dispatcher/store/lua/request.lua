@@ -13,7 +13,11 @@ end
 if #exact > 0 then responders = exact end
 for i, responder in ipairs(responders) do names[i] = queue_with(responder.id).name end
 return transaction(function()
-  if #responders == 1 then publish(topic, sender, stamp, cjson.decode(options), body, responders) end
+  if #responders == 1 then
+    local json = cjson.encode(responders)
+    allow_direct_handovers(responders)
+    publish(topic, sender, stamp, cjson.decode(options), body, responders, json)
+  end
   hand_over_if_offered()
   return names
 end)

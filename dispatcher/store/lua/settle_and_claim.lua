@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
---- include: format transaction counters runs claim
+--- include: format transaction counters runs queues holding
 -- Settles what a runner has finished and claims more. Runs when Redis is full, so that it drains.
 -- ARGV[1]: JSON, see store/claims.py. For the journal, ARGV[2] and ARGV[3] are as in runs.lua,
--- and ARGV[4] is the runs of its plain successes.
+-- and ARGV[4] is the runs of its plain successes, or ''. Outcomes name any others by their places.
 -- Reply: {'lost', the store's id}, or {'ok' or 'behind', now, the queues that met an error and the
 -- errors in turn, then for each want: the time until there is more (-1: not until a wake-up), the
 -- queue's `attempts`, and tickets and entries in turn}. 'behind' means that Redis has forgotten
@@ -48,25 +48,8 @@ local function settle_successes()
   end
 end
 
-local function settle_others()
-  --- include: tracking options settle
-  local by, outcomes = ARGV[2], request.outcomes
-  -- Backwards, so that what goes back to the front of a list keeps its order.
-  for i = #outcomes, 1, -1 do
-    if outcomes[i].kind == 'returned' or outcomes[i].together then step(outcomes[i].queue, settle_failure, runner, by, outcomes[i]) end
-  end
-  for _, outcome in ipairs(outcomes) do
-    if not (outcome.tickets or outcome.kind == 'returned' or outcome.together) then step(outcome.queue, settle_failure, runner, by, outcome) end
-  end
-  for _, outcome in ipairs(outcomes) do
-    if outcome.tickets and not attempt(settle_successes_of, runner, outcome, 1, #outcome.tickets) then
-      for i = 1, #outcome.tickets do step(outcome.queue, settle_successes_of, runner, outcome, i, i) end
-    end
-  end
-end
-
 local function note_measures()
-  if ARGV[4] then journal_runs(ARGV[4]) end
+  if ARGV[4] ~= '' then journal_runs(ARGV[4]) end
   for id, measures in pairs(request.measures) do
     for measure, amount in pairs(measures) do count(id, measure, amount) end
   end
@@ -74,18 +57,6 @@ local function note_measures()
     --- include: queue/tenants
     for _, times in ipairs(request.tenant_times) do learn_cost(unpack(times)) end
   end
-end
-
-local function claimed_before(want)
-  --- include: large_data
-  local taken = {}
-  for _, held in ipairs(holdings(runner, want.queue)) do
-    if held.call == request.call then
-      table.insert(taken, held.ticket)
-      table.insert(taken, whole_entry(held.entry, true))
-    end
-  end
-  return taken, now
 end
 
 -- Each call ends the runner's offer; see handover.lua.
@@ -99,50 +70,41 @@ local function end_offer()
   end
 end
 
-local function note_what_it_serves()
-  local subscriber = read_json(K.runners, runner).subscriber
-  call('HSET', K.serves .. runner, ' lease', request.lease, ' subscriber', subscriber)
-  for id, batch_size in pairs(request.serves) do call('HSET', K.serves .. runner, id, batch_size) end
-end
-
-local function claim_unless_held(want)
-  if not is_new and call('HEXISTS', K.handed, runner) == 1 then return {}, now end
-  if not is_new then return claimed_before(want) end
-  if is_behind or hold_until and hold_until + 0 > now then return {}, now + 20 end
-  if redis_is_full and call('SISMEMBER', K.waiting_for_room, want.queue) == 1 then return {}, now + 50 end
-  return claim(request, want)
-end
-
 return transaction(function()
   if is_new then
     call('HSET', K.calls, runner, request.call)
     end_offer()
-    if request.serves then note_what_it_serves() end
+  end
+  if is_new and request.serves then
+    call('HSET', K.serves .. runner, ' lease', request.lease, ' subscriber', read_json(K.runners, runner).subscriber)
+    for id, batch_size in pairs(request.serves) do call('HSET', K.serves .. runner, id, batch_size) end
   end
   if is_behind then
-    --- include: server_run
+    --- include: server_run series_end
     hold_claims()
+    for _, id in ipairs(read_json(K.runners, runner).queues) do end_series(runner, id) end
   end
   if is_new and request.progress[1] then
     --- include: progress
     for _, report in ipairs(request.progress) do step(report.queue, store_progress, runner, report) end
   end
-  settle_successes()
-  if request.outcomes[1] then settle_others() end
-  if is_new then step('', note_measures) end
-  local claims = {is_behind and 'behind' or 'ok', now, errors}
-  local offers = is_new and request.offers
-  for _, want in ipairs(request.wants) do
-    local claimed, at = step(want.queue, function()
-      local taken, more_at = claim_unless_held(want)
-      return {taken, taken[1] and queue_with(want.queue).attempts}, more_at
-    end)
-    local taken, attempts = unpack(claimed or {})
-    at, offers = at or now + 1000, offers and not (taken and taken[1])
-    claims[#claims + 1] = at == math.huge and -1 or math.max(at - now, 0)
-    claims[#claims + 1] = attempts or 0
-    claims[#claims + 1] = taken or {}
+  if is_new and request.series then
+    --- include: series_end
+    end_series(runner, unpack(request.series))
   end
-  if offers then step('', call, 'ZADD', K.offers, now + OFFER_STANDS_FOR, runner) end
-  return claims
+  settle_successes()
+  if request.outcomes[1] then
+    --- include: outcomes
+    settle_outcomes()
+  end
+  if is_new then step('', note_measures) end
+  local reply = {is_behind and 'behind' or 'ok', now, errors}
+  if request.wants[1] then
+    --- include: wants
+    if claim_all(reply) then return reply end
+  end
+  if is_new and request.offers then -- last, so it needs no undoing
+    step('', redis.call, 'ZADD', K.offers, string.format('%d', now + OFFER_STANDS_FOR), runner)
+  end
+  return reply
 end)

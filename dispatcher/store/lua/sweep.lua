@@ -75,6 +75,8 @@ local function run_timers()
       next_at = now -- an earlier timer has changed it
     elseif kind == 'watch' and not may_judge then
       next_at = math.min(next_at, now + WATCH_EVERY)
+    elseif kind == 'schedule' and (tonumber(call('HGET', K.calls, 'hold')) or 0) > now then
+      next_at = math.min(next_at, now + 100) -- a restore may yet bring back a tick that this would overlap
     else
       local ok, again
       if kind == 'schedule' then ok, again = attempt(note_schedule, subject, at) else ok, again = attempt(run_timer, timer, kind, subject) end

@@ -2,7 +2,8 @@
 --- include: record/reader record/switch server_run collections
 -- Gives a recorder the journal from its offset, and drops what every recorder has committed.
 -- ARGV[1]: see store/journal.py. Reply: JSON {outcome, now, ...}, and for 'read' the records, in segments.
-local MOST_BYTES, MOST_SEGMENTS, MOST_RECORDERS = 2 ^ 20, 1000, 2
+-- Each is its bytes and its size. Lua is slow with long strings, so a large one's key stands for its bytes.
+local MOST_BYTES, MOST_SEGMENTS, MOST_RECORDERS = request.restoring and 2 ^ 20 or 2 ^ 22, 1000, 2
 local LEASE, TIME_TO_ANSWER, AWAITED_FOR, AS_FRESH = 5000, 2000, 3600000, 5000
 local TIME_TO_APPLY = 1500
 local store, known_server = unpack(call('HMGET', K.stats, 'born', 'recorded_server'))
@@ -121,10 +122,11 @@ end
 -- From the first segment that is still there, and as far as they follow each other.
 local function read_segments(start, journal_end)
   local function segment_at(offset)
-    local segment = call('GETRANGE', K.journal_segment .. string.format('%d', offset), '0', '-1')
-    return segment ~= '' and segment
+    local key = K.journal_segment .. string.format('%d', offset)
+    local size = call('STRLEN', key)
+    return size > 0 and {size > LARGE_BYTES and key or call('GETRANGE', key, '0', '-1'), size}
   end
-  local segment, segments, size = segment_at(start), {}, 0
+  local segment, segments, size, inline = segment_at(start), {}, 0, 0
   if not segment and start < journal_end then
     local missing = start
     start = journal_end
@@ -134,8 +136,9 @@ local function read_segments(start, journal_end)
     segment = segment_at(start)
   end
   while segment do
-    segments[#segments + 1], size = segment, size + #segment
-    segment = size < MOST_BYTES and #segments < MOST_SEGMENTS and segment_at(start + size)
+    segments[#segments + 1], size = segment, size + segment[2]
+    inline = inline + #segment[1]
+    segment = size < MOST_BYTES and inline < 2 ^ 20 and #segments < MOST_SEGMENTS and segment_at(start + size)
   end
   return start, segments, size
 end
@@ -163,7 +166,7 @@ if position > noted_position then
 end
 call('HSET', K.recorders, request.place, cjson.encode({
   id = request.id, owner = not request.leaving and request.owner or nil, offset = request.offset, seen = now,
-  error = request.error,
+  error = request.error, pending = request.pending_bytes,
 }))
 local is_others_loss = another_is_restoring or candidate
 if not is_others_loss and request.complete_at > (tonumber(call('HGET', K.stats, 'recorded_until')) or 0) then

@@ -112,8 +112,10 @@ local function restore_stale(queue, due, state, body, was)
       admit(queue, due, its_state, its_body)
     end
   end
-  -- Failures that Redis forgot are met again.
-  if was.state == 'dead' and place ~= 'dead' then note_change(id, 'waiting', due, state, body) end
+  -- Failures that Redis forgot are met again. A snapshot from before a merge has it in its former queue.
+  if was.state == 'dead' and (place or state.merged and find_timed(state.merged, due, state, body)) ~= 'dead' then
+    note_change(id, 'waiting', due, state, body)
+  end
 end
 
 local queues = {}

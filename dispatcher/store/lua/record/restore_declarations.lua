@@ -52,7 +52,7 @@ local function restore_app(name, was)
   for _, field in ipairs({'absent', 'announced', 'related'}) do
     for key, value in pairs(was[field] or {}) do app[field][key] = app[field][key] or value end
   end
-  if not is_newer then app.latest, app.pinned, app.pinned_beside = was.latest, was.pinned, was.pinned_beside end
+  for _, field in ipairs(is_newer and {} or {'latest', 'standing', 'pinned', 'pinned_beside'}) do app[field] = was[field] end
   call('HSET', K.apps, name, cjson.encode(app))
 end
 

@@ -1,6 +1,6 @@
 local function add_to(hash, field, change)
   local total = call('HINCRBY', hash, field, string.format('%d', change))
-  if total <= 0 then call('HDEL', hash, field) end
+  if total <= 0 then redis.call('HDEL', hash, field) end -- undoing the sum undoes this too
   return total
 end
 

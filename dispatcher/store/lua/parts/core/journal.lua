@@ -1,5 +1,6 @@
 -- What happens is appended here for the recorder, once one has set `journal_cap`. A position is a
 -- byte offset. Each record ends with byte 30, and one script's are all in one segment.
+local DECLARED = '\29' -- the record that says that declarations have changed
 local function journal(heading, text, ending, has_more)
   if not journal_cap then return end
   if journal_records then

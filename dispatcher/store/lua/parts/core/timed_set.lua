@@ -5,8 +5,8 @@
 local function add_timed(set, at, due, state, body)
   local serial = string.format('%012x', call('HINCRBY', K.stats, 'serial', '1'))
   local id = state.unreadable and '"unreadable-' .. serial .. '"' or describe(body)
-  call('ZADD', set, string.format('%d', at), serial .. id)
-  call('ZADD', set .. ':entries', '0', id .. serial .. ' ' .. make_entry(due, state, body))
+  call('ZADD', set, 'NX', string.format('%d', at), serial .. id)
+  call('ZADD', set .. ':entries', 'NX', '0', id .. serial .. ' ' .. make_entry(due, state, body))
   return serial .. id
 end
 

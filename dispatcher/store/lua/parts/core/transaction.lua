@@ -33,7 +33,7 @@ local function call_undoably(command, key, ...)
     local lasts, old = raw('PTTL', key), raw(command, key, first, 'GET', select(2, ...))
     if lasts > 0 then note('PEXPIRE', key, lasts) end
     return note(old and 'SET' or 'DEL', key, old or key)
-  elseif opposite == 'ZSCORE' then
+  elseif opposite == 'ZSCORE' and first ~= 'NX' then
     local member = select(-1, ...)
     local old = raw('ZSCORE', key, member)
     note(old and 'ZADD' or 'ZREM', key, old or member, old and member)
@@ -45,6 +45,8 @@ local function call_undoably(command, key, ...)
     note(old ~= 0 and 'HSET' or 'HDEL', key, first, old ~= 0 and old)
   elseif command == 'RPUSH' or command == 'LPUSH' then
     note(opposite, key, select('#', ...))
+  elseif command == 'ZADD' then
+    if reply == 1 then note('ZREM', key, (select(-1, ...))) end
   elseif command == 'RENAME' then
     note(opposite, first, key)
   elseif command == 'LPOP' and reply or reply == 1 then
@@ -79,11 +81,11 @@ end
 
 -- In stretches of under 8 kB, since Lua reads a longer string again each time that it grows.
 local function write_records(pieces)
-  local first, bytes = 1, 0
-  for i = 1, #pieces do
+  local first, last, bytes = 1, #pieces, 0
+  for i = 1, last do
     bytes = bytes + #pieces[i]
-    if i == #pieces or bytes + #pieces[i + 1] > 8000 then
-      journal(i == first and pieces[i] or table.concat(pieces, '', first, i), '', '', i < #pieces)
+    if i == last or bytes + #pieces[i + 1] > 8000 then
+      journal(i == first and pieces[i] or table.concat(pieces, '', first, i), '', '', i < last)
       first, bytes = i + 1, 0
     end
   end
@@ -99,6 +101,12 @@ local function transaction(body)
   if not ok then return string.find(reply, '^INVALID') and redis.error_reply(reply) or error({err = reply}) end
   write_records(records)
   pcall(send_wake_ups) -- if their index is broken, every claim says so
-  for _, message in ipairs(messages) do redis.pcall(unpack(message)) end
+  for _, message in ipairs(messages) do
+    if message.each then
+      for _, text in ipairs(message.each) do redis.pcall(message[1], message[2], text) end
+    else
+      redis.pcall(unpack(message))
+    end
+  end
   return reply
 end

@@ -1,16 +1,18 @@
 --- include: transaction queues limits holding hold queue/take envelope_reading
 -- Taking deliveries for a runner, within the queue's limits.
 local MOST_BYTES, MOST_DROPPED, MOST_TRACKED = 2 ^ 20, 100, 200
-local match, DUE_AND_STATE, track_once_defined = string.match, '^%[(%d+),([^\n]+)', nil
+local sub, NO_STATE, track_once_defined = string.sub, ',0,\n', nil
 
 -- Returns tickets and entries in turn: as the runner gets them, and as they are held.
 local function take(request, want, queue, most, has_withdrawals)
   local id, batched = queue.id, want.batch_size and not request.alone
   local taken, held, size, bytes, dropped, step = {}, nil, 0, 0, {}, 1
-  local infix = ':' .. request.call .. (batched and ':0' or ':')
+  -- Formatting each ticket's place would cost as much as storing its entry.
+  local infix, digits = ':' .. request.call .. (batched and ':0' or ':'), {'0', '1', '2', '3', '4', '5', '6', '7', '8', '9'}
+  local infix_and_tens, last_due = infix, nil
   local most_bytes, dropped_before = MOST_BYTES * (batched and 16 or 1), 0
   -- Neighbours often have the same state, and one that needed nothing isn't parsed again.
-  local examines_all, simple_state = has_withdrawals or queue.splitting, nil
+  local examines_all, simple_state = has_withdrawals or queue.splitting, NO_STATE
   local allowance, spend = function() return math.huge end, nil
   if queue.tenant_max_running or queue.tenant_rate or queue.tenant_controls then
     --- include: tenant_limits
@@ -48,7 +50,7 @@ local function take(request, want, queue, most, has_withdrawals)
       most = batched and most or math.min(most, MOST_TRACKED)
     end
     if not (state.tracked or state.large or state.expires or state.split or state.unreadable) then
-      simple_state = select(2, match(entry, DUE_AND_STATE))
+      simple_state = string.match(entry, '^%[%d+(,[^\n]+\n)') or NO_STATE
     end
     due = string.format('%d', due)
     if not state.large then return due, entry end
@@ -65,13 +67,15 @@ local function take(request, want, queue, most, has_withdrawals)
       if not entries then break end
       popped = popped + #entries
       for _, entry in ipairs(entries) do
-        local whole, due, state = entry, match(entry, DUE_AND_STATE)
-        if examines_all or not due or #due ~= 13 or state ~= '0,' and state ~= simple_state then
+        local due, whole = sub(entry, 2, 14), entry
+        if examines_all or sub(entry, 15, 18) ~= NO_STATE and sub(entry, 15, 14 + #simple_state) ~= simple_state
+          or due ~= last_due and string.find(due, '%D') then
           due, whole = examine(entry, list)
         end
         if due then
-          size, bytes = size + 1, bytes + #whole
-          taken[2 * size - 1], taken[2 * size] = due .. infix .. string.format('%d', size), whole
+          size, bytes, last_due = size + 1, bytes + #whole, due
+          if size % 10 == 0 then infix_and_tens = string.format('%s%d', infix, size / 10) end
+          taken[2 * size - 1], taken[2 * size] = due .. infix_and_tens .. digits[size % 10 + 1], whole
           if whole ~= entry then held = held or {}; held[2 * size] = entry end
         elseif whole then
           popped = popped - 1
@@ -163,6 +167,12 @@ local function claim(request, want)
   end
 
   local size = #taken / 2
+  if size == 1 and (want.followers or 0) > 0 and (max_running or queue.ordered) and not (rate or batch_size or has_withdrawals
+    or queue.tenant_max_running or queue.tenant_rate or queue.tenant_controls or queue.splitting or format == '1') then
+    --- include: series
+    begin_series(request, id, held, want.followers, max_running)
+    for i = #taken + 1, #held do taken[i] = held[i] end
+  end
   if free <= (batch_size and math.min(size, 1) or size) then next_start = math.huge end
   if next_start > now then next_start = math.min(next_start, limit_ends or math.huge) end
   local waiting_at = waiting_from(id, request.alone)
@@ -177,7 +187,7 @@ local function claim(request, want)
     set_due(id, at)
   end
   if size > 0 then
-    hold(request, id, held)
+    hold(request, id, held, size)
     on_error(function()
       for i = 1, #held, 2 do redis.call('HDEL', held_key(request.runner, id), held[i]) end
     end)

@@ -1,5 +1,6 @@
--- The end of every claim: these tickets and entries, in turn, are now the runner's.
-local function hold(request, id, held)
+-- The end of every claim: these tickets and entries, in turn, are now the runner's, and
+-- that many count as `running`.
+local function hold(request, id, held, running)
   if request.is_handed then call('HSET', K.handed, request.runner, string.format('%s %d %s %s', request.call, now, id, held[1])) end
   if call('SADD', K.holders, request.runner) == 1 then
     --- include: timers
@@ -7,7 +8,8 @@ local function hold(request, id, held)
     call('ZADD', K.timers, 'XX', now + request.lease, 'lease ' .. request.runner)
     set_timer('watch', now + 500)
   end
-  call('HINCRBY', K.running, id, held[3] and #held / 2 or '1')
-  -- Direct, since reading each field first would double its cost.
-  redis.call('HSET', K.held .. request.runner .. ':' .. id, unpack(held))
+  call('HINCRBY', K.running, id, running or '1')
+  -- Several are written directly, since reading each field first would double their cost.
+  local write = held[3] and redis.call or call
+  write('HSET', K.held .. request.runner .. ':' .. id, unpack(held))
 end

@@ -1,11 +1,12 @@
 --- include: collections notify
 -- What a runner holds. A ticket names one claim of one delivery: "<due>:<call>:<place>". In a
--- batch the place starts with 0, and a final t says that it counts against its tenant's limit.
+-- batch the place starts with 0. A final t says that it counts against its tenant's limit, and a
+-- final f that it follows another in a series.
 
 local function held_key(runner, id) return K.held .. runner .. ':' .. id end
 
 local function ticket_order(ticket)
-  local call_number, place = string.match(ticket, ':(%d+):(%d+)t?$')
+  local call_number, place = string.match(ticket, ':(%d+):(%d+)[tf]?$')
   return tonumber(call_number), tonumber(place), string.byte(place) == 48
 end
 

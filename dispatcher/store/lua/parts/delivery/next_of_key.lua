@@ -1,11 +1,15 @@
 --- include: envelope_reading
--- Takes the first that waits behind a key; see ordering.lua.
-local function next_of_key(id, key)
-  local list = K.key_queue .. id .. ':' .. key
-  local entry = call('LPOP', list)
-  if not entry then return nil end
-  local following = call('LINDEX', list, '0')
-  call('ZADD', K.busy_keys .. id, following and (due_if_stateless(following) or parse(following)) or '+inf', key)
-  if call('HINCRBY', K.behind, id, '-1') <= 0 then call('HDEL', K.behind, id) end
-  return entry
+-- The front of the list that waits behind a key; see ordering.lua.
+local function note_front_of_key(id, key, first, change)
+  call('ZADD', K.busy_keys .. id, first and (due_if_stateless(first) or parse(first)) or '+inf', key)
+  if call('HINCRBY', K.behind, id, change) <= 0 then call('HDEL', K.behind, id) end
 end
+
+local function several_of_key(id, key, most)
+  local list = K.key_queue .. id .. ':' .. key
+  local entries = call('LPOP', list, most) or {}
+  if entries[1] then note_front_of_key(id, key, call('LINDEX', list, '0'), entries[2] and -#entries or '-1') end
+  return entries
+end
+
+local function next_of_key(id, key) return several_of_key(id, key, '1')[1] end

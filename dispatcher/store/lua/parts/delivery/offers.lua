@@ -1,6 +1,22 @@
--- For the end of a transaction that may have made deliveries due; see handover.lua.
+-- Taking up idle runners' offers in a transaction; see handover.lua.
+local function standing_offers() return call('ZRANGE', K.offers, '+inf', string.format('%d', now), 'BYSCORE', 'REV', 'LIMIT', '0', '32') end
+
+-- Before its only event is published.
+local function allow_direct_handovers(destinations)
+  local offering
+  for _, destination in ipairs(destinations) do
+    if destination.attempts and call('EXISTS', K.ready .. destination.id, K.tenants .. destination.id) == 0 then
+      offering = offering or standing_offers()
+      if not offering[1] then return end
+      --- include: direct_handover
+      allow_handover(destination, offering, attempt)
+    end
+  end
+end
+
+-- At its end, if it may have made deliveries due.
 local function hand_over_if_offered()
-  local offering = wake_ups and call('ZRANGE', K.offers, '+inf', string.format('%d', now), 'BYSCORE', 'REV', 'LIMIT', '0', '32')
+  local offering = wake_ups and standing_offers()
   if not (offering and offering[1]) then return end
   --- include: transaction claim handover
   local function claim_one(request, id)

@@ -3,8 +3,9 @@
 -- reply if the delivery became a dead letter.
 local CRASHES_BEFORE_ALONE, CRASHES_ALONE_BEFORE_DEAD, FREE_STOPS, LONGEST_BACKOFF = 2, 3, 2, 3600000
 
-local function put_back(id, due, state, body, details)
-  enqueue(id, 'LPUSH', make_entry(due, state, body), state)
+-- `entry` is given if its state hasn't changed.
+local function put_back(id, due, state, body, details, entry)
+  enqueue(id, 'LPUSH', entry or make_entry(due, state, body), state)
   if details or state.tracked then note_change(id, 'waiting', due, state, body, details) end
 end
 
@@ -87,5 +88,5 @@ local function end_attempt(queue, entry, outcome)
   if kind == 'crashed' then return crash(queue, due, state, body, outcome) end
   if kind == 'stopped' then return stop(queue, due, state, body, outcome) end
   if kind == 'quarantined' then state.alone = state.alone or 0 end
-  put_back(queue.id, due, state, body)
+  put_back(queue.id, due, state, body, nil, kind == 'returned' and entry)
 end

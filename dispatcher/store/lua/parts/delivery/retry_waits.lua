@@ -2,7 +2,7 @@
 -- Deliveries that wait for their next attempt, with an index by when each was first due.
 
 local function add_retry(id, at, due, state, body)
-  call('ZADD', K.retrying_since .. id, string.format('%d', due), add_timed(K.retrying .. id, at, due, state, body))
+  call('ZADD', K.retrying_since .. id, 'NX', string.format('%d', due), add_timed(K.retrying .. id, at, due, state, body))
   notify(id, at)
 end
 

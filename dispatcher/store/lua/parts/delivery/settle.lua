@@ -1,20 +1,10 @@
---- include: queues holding retry outgoing runs gathering
--- Ending the attempts that need more than letting go.
+--- include: queues holding finish runs gathering
+-- Settling the successes that need more than letting go.
 
--- States, by their JSON, whose deliveries have nothing to release or tell. Neighbours often share one.
-local simple_states = {}
-
--- `emitted` is topics, options and bodies in turn. A group's member is added to `of_groups`, to be
--- counted with the others.
-local function succeed(queue, entry, details, emitted, of_groups)
-  local _, json, body_at = string.match(entry, DUE_STATE_AND_BODY)
-  local state, due, body = simple_states[json], nil, nil
-  if not state then
-    due, state, body = parse(entry)
-    local needs_more = state.lane or state.unique or state.burst or state.reply or state.tracked or state.large or state.unreadable
-    if not needs_more then simple_states[json] = state end
-  end
-  if emitted then refuse_emits_if_full(queue.id) end
+-- For a delivery with something to release or tell. Returns its group, which is yet to count it,
+-- and its result as that stores it.
+local function succeed(queue, entry, details, emit, place)
+  local due, state, body = parse(entry)
   -- First, so that a handler can emit its own successor with `unique`.
   pass_key_on(queue.id, state, body)
   if state.unique then
@@ -22,49 +12,51 @@ local function succeed(queue, entry, details, emitted, of_groups)
     count_unique(state, body, -1)
     state.unique = nil
   end
-  for i = 1, emitted and #emitted or 0, 3 do
-    publish_or_hold(emitted[i], '', '', emitted[i + 1], emitted[i + 2], queue.id)
-  end
-  if state.group then
-    local results = of_groups[state.group] or {}
-    of_groups[state.group], results[#results + 1] = results, stored_result(queue.id, entry, details.result, body_at)
-  end
-  if simple_states[json] then return count(queue.id, 'succeeded', 1) end
+  if emit then emit(place) end
+  local group = state.group
   state.group, details.attempt = nil, (state.attempts or 0) + 1
   finish(queue.id, due, state, body, 'succeeded', details)
+  return group, group and stored_result(queue.id, body, details.result)
 end
 
--- Those from `first` to `last` of one outcome's successes; see worker/successes.py.
-local function settle_successes_of(runner, outcome, first, last)
-  local queue, held = queue_with(outcome.queue), held_key(runner, outcome.queue)
-  local entries, settled, of_groups = call('HMGET', held, unpack(outcome.tickets, first, last)), 0, {}
-  local details, are_all_held = {is_journaled = true}, #entries == #outcome.tickets and not contains(entries, false)
-  if are_all_held then journal_runs(outcome.runs) end
+-- Those from `first` to `last` of one outcome's successes; see worker/successes.py. `emitter`
+-- is that of emitting.lua, if any has emitted.
+local function settle_successes_of(runner, outcome, first, last, emitter)
+  local queue, held, tickets = queue_with(outcome.queue), held_key(runner, outcome.queue), outcome.tickets
+  local entries, settled, unread, of_groups = call('HMGET', held, unpack(tickets, first, last)), 0, 0, {}
+  local details, are_all_held = {is_journaled = true}, #entries == #tickets and not contains(entries, false)
+  local groups, results, errors = outcome.groups or {}, outcome.results or {}, outcome.errors or {}
+  local emit, send_emitted = nil, nil
+  if outcome.emitted then emit, send_emitted = emitter(outcome) end
+  if are_all_held then journal_runs(ARGV[outcome.runs]) end
   counted_together(function()
     for i = first, last do
-      local entry = entries[i - first + 1]
+      local entry, group, result = entries[i - first + 1], groups[i], results[i]
       if entry then
         if not are_all_held then
-          outcome.each_run = outcome.each_run or cjson.decode(outcome.runs)[queue.id]
+          outcome.each_run = outcome.each_run or cjson.decode(ARGV[outcome.runs])[queue.id]
           journal_runs(cjson.encode({[queue.id] = {outcome.each_run[i]}}))
         end
-        free_tenant_slot(queue, outcome.tickets[i], entry)
-        details.result, details.error, settled = outcome.results[i] or nil, outcome.errors[i] or nil, settled + 1
-        succeed(queue, entry, details, outcome.emitted[i], of_groups)
+        if group then
+          unread = unread + 1
+          if emit then emit(i) end
+        else
+          free_tenant_slot(queue, tickets[i], entry)
+          details.result, details.error = result or nil, errors[i] or nil
+          group, result = succeed(queue, entry, details, emit, i)
+        end
+        if group and group ~= '' then
+          local its = of_groups[group] or {}
+          of_groups[group], its[#its + 1] = its, result
+        end
+        settled = settled + 1
       end
     end
+    if send_emitted then send_emitted() end
+    if unread > 0 then count(queue.id, 'succeeded', unread) end
   end)
-  for group, results in pairs(of_groups) do count_in_group(group, 'succeeded', results) end
+  for group, its in pairs(of_groups) do count_in_group(group, 'succeeded', its) end
   if settled > 0 then free_slots(queue, settled) end
   -- Last, and direct: noting how to undo it would double its cost.
-  redis.call('HDEL', held, unpack(outcome.tickets, first, last))
-end
-
--- `by` is who ran it, as JSON.
-local function settle_failure(runner, by, outcome)
-  local queue = queue_with(outcome.queue)
-  local entry = queue and let_go(runner, queue, outcome.ticket)
-  if not entry then return end
-  outcome.by, outcome.aborted = by, was_aborted(runner, queue.id, outcome.ticket)
-  end_attempt(queue, entry, outcome)
+  redis.call('HDEL', held, unpack(tickets, first, last))
 end

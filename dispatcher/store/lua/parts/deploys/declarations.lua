@@ -198,7 +198,7 @@ local function apply_declarations(name, app)
   if rerouting and call('EXISTS', K.rerouting) == 0 then call('RENAME', K.unrouted, K.rerouting) end
   if call('EXISTS', K.merging, K.holding_back) > 0 then set_timer('catch-up', now) end
   call('HSET', K.apps, name, cjson.encode(app))
-  journal('C')
+  journal(DECLARED)
   forget_routes()
 end
 

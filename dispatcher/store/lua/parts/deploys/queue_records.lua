@@ -1,4 +1,4 @@
---- include: matching timers notify journal
+--- include: matching timers notify journal series_closing
 -- Storing and erasing a queue's record, with its routes and its schedule.
 
 local function receives(queue) return queue and not queue.dropped and not queue.merged_into end
@@ -35,6 +35,7 @@ local function save_queue(queue)
   queue_cache = queue_cache or {}
   queue_cache[id] = queue
   -- Its limits may have changed.
+  close_series(id)
   if old and (old.tenant_max_running ~= queue.tenant_max_running or (old.tenant_rate or {}).name ~= (queue.tenant_rate or {}).name) then
     --- include: queue/tenants
     recheck_throttled(id)
@@ -58,5 +59,5 @@ local function erase_queue(id)
     K.withdrawn .. id)
   queue_cache = nil
   if wake_ups then wake_ups[id] = nil end
-  journal('C')
+  journal(DECLARED)
 end

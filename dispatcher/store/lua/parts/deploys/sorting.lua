@@ -47,12 +47,12 @@ local function sort(queue)
   if not queue_with(id) then
     save_queue({id = id, name = id, dropped = true, merged_into = queue.id, ordered = queue.ordered, skip_dead = queue.skip_dead})
     call('SADD', K.merging, id)
-    journal('C')
+    journal(DECLARED)
   end
   local spare = queue_with(id)
   if not take_all(queue.id, queue.sorting, function(...) send_home(queue, spare, ...) end) then return false end
   queue.sorting = nil
   save_queue(queue)
-  journal('C')
+  journal(DECLARED)
   return true
 end

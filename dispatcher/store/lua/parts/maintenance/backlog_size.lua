@@ -8,6 +8,10 @@ local function backlog_of(id)
 
   local backlog = {behind_keys = count_in(K.behind), running = count_in(K.running)}
   backlog.waiting = math.max(waiting + backlog.behind_keys - call('HLEN', K.withdrawn .. id), 0)
+  for _, runner in ipairs(backlog.running > 0 and call('ZRANGE', K.series .. id, '0', '-1') or {}) do
+    --- include: series_place
+    backlog.waiting = backlog.waiting + call('HLEN', held_key(runner, id)) - confirmed_place(runner, id) % 1000
+  end
   backlog.listed = waiting -- those that were withdrawn too, since a claim must clear them
   if backlog.behind_keys > 0 then consider(select(2, first_of(K.busy_keys .. id))) end
   if backlog.waiting == 0 then oldest = now end

@@ -1,8 +1,9 @@
---- include: queues holding retry declarations
+--- include: queues holding retry declarations series_end
 -- The end of a runner: what it held goes back, at the front and in order.
 
 local function requeue(runner, id, of_ticket, otherwise)
   local by = cjson.encode({subscriber = runner.subscriber, host = runner.host, pid = runner.pid, release = runner.release})
+  end_series(runner.id, id)
   local held, queue, of_batch, batch_sizes, dead = holdings(runner.id, id), queue_with(id), {}, {}, {}
   for _, each in ipairs(held) do
     if each.batched then

@@ -1,5 +1,6 @@
 --- include: envelope queue/add
 -- Where a new delivery goes, or one whose delay is over. `state` and `entry` may be nil.
+-- Returns whether a runner has it already.
 local function admit(destination, due, state, body, entry)
   local id = destination.id
   entry = entry or make_entry(due, state, body)
@@ -14,7 +15,9 @@ local function admit(destination, due, state, body, entry)
   elseif destination.ordered then
     --- include: ordering
     line_up(destination, due, state or {}, body)
-  elseif not (destination.takes and destination.takes(entry)) then -- see publish.lua
+  elseif destination.takes and destination.takes(entry, state) then -- see direct_handover.lua
+    return true
+  else
     enqueue(id, 'RPUSH', entry, state)
   end
 end

@@ -26,9 +26,9 @@ local function summarise_if_finished(id)
 end
 
 -- A stored result is byte 1, the queue, the item's index and the JSON, with spaces between.
--- `text` is the body, or has it at `body_at`.
-local function stored_result(queue_id, text, result, body_at)
-  return '\1' .. queue_id .. ' ' .. (string.match(text, '^"[^\n]*%-(%d+)",\n', body_at) or '0') .. ' ' .. result
+-- Its twin is in store/results.py.
+local function stored_result(queue_id, body, result)
+  return '\1' .. queue_id .. ' ' .. (string.match(body, '^"[^\n]*%-(%d+)",\n') or '0') .. ' ' .. result
 end
 
 -- For one delivery, or for as many as have these stored results.

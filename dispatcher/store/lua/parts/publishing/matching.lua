@@ -26,7 +26,7 @@ local function parts_of(name)
   return parts
 end
 
--- It has `attempts` only if a claim would have nothing to decide; see publish.lua.
+-- It has `attempts` only if a claim would have nothing to decide; see direct_handover.lua.
 local function destination_of(queue)
   local has_rules = queue.ordered or queue.intake or queue.paused or queue.limit or queue.max_running or queue.rate or queue.splitting
   return {id = queue.id, ordered = queue.ordered, intake = queue.intake, attempts = not has_rules and queue.attempts or nil}

@@ -13,21 +13,31 @@ local function has_room()
   return room > 0
 end
 
-local function publish_counted(topic, sender, stamp, options, body)
-  if topic ~= routed[1] then routed = {topic, route(topic)} end
-  local deliveries = publish(topic, sender, stamp, options, body, routed[2], routed[3])
+local function count_room(body, deliveries, share_of_the_work)
   room = room - (#body + 200) * (#body > LARGE_BYTES and 2 or deliveries)
-  deliveries_made = deliveries_made + deliveries + #body / 8192
+  deliveries_made = deliveries_made + deliveries * share_of_the_work + #body / 8192
+end
+
+-- Neighbours often share a topic.
+local function route_once(topic)
+  if topic ~= routed[1] then routed = {topic, route(topic)} end
+  return routed[2], routed[3]
+end
+
+local function publish_counted(topic, sender, stamp, options, body)
+  count_room(body, publish(topic, sender, stamp, options, body, route_once(topic)), 1)
+end
+
+local function can_publish_now()
+  is_waiting = is_waiting or is_waiting == nil and call('EXISTS', K.outgoing, K.outgoing_failed) > 0
+  return has_room() and deliveries_made < DELIVERIES_PER_SCRIPT and not is_waiting
 end
 
 local function is_holding_back() return call('EXISTS', K.outgoing) == 1 end
 
 -- `source` is the queue whose handler emitted it, if any.
 local function publish_or_hold(topic, sender, stamp, options, body, source)
-  is_waiting = is_waiting or is_waiting == nil and call('EXISTS', K.outgoing, K.outgoing_failed) > 0
-  if has_room() and deliveries_made < DELIVERIES_PER_SCRIPT and not is_waiting then
-    return publish_counted(topic, sender, stamp, options, body)
-  end
+  if can_publish_now() then return publish_counted(topic, sender, stamp, options, body) end
   room = room - #body
   if call('RPUSH', K.outgoing, cjson.encode({topic, sender, stamp, options or false, now}) .. '\n' .. body) == 1 then
     set_timer('outgoing', now)

@@ -29,10 +29,10 @@ local function publish(topic, sender, stamp, options, body, destinations, destin
   for i = 1, deliveries do
     local id = destinations[i].id
     if id ~= 'unrouted' then count(id, 'arrived', 1) end
-    admit(destinations[i], due, state, body, stored_entry)
+    local is_running = admit(destinations[i], due, state, body, stored_entry)
     if state and state.tracked then
       --- include: tracking
-      track(id, due > now and 'delayed' or 'waiting', due, state, body, {})
+      track(id, is_running and 'running' or due > now and 'delayed' or 'waiting', due, state, body, {})
     end
   end
   if journal_cap and deliveries > 0 then
