@@ -11,22 +11,34 @@ from .model.errors import DispatcherError, Unavailable
 log = logging.getLogger("dispatcher")
 
 
+class Sleep:
+    """One thread's, which any other may end. A wake-up that comes first ends the next at once."""
+
+    def __init__(self) -> None:
+        self._wake_ups: SimpleQueue[None] = SimpleQueue()
+
+    def wake(self) -> None:
+        if self._wake_ups.empty():
+            self._wake_ups.put(None)
+
+    def for_at_most(self, seconds: float) -> None:
+        with suppress(Empty):
+            self._wake_ups.get(timeout=max(seconds, 0))
+
+
 class PeriodicTask:
     """`step` returns the seconds until it should run again. `wake` runs it sooner."""
 
     def __init__(self, name: str, step: Callable[[], float]) -> None:
         self._name, self._step = name, step
-        self._wake_ups: SimpleQueue[None] = SimpleQueue()
+        self._sleep = Sleep()
+        self.wake = self._sleep.wake
         self._stopped = False
         self.error: Exception | None = None
         self._thread = threading.Thread(target=self._run, name=f"dispatcher-{name}", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
-
-    def wake(self) -> None:
-        if self._wake_ups.empty():
-            self._wake_ups.put(None)
 
     def stop(self, wait_seconds: float = 0.0) -> None:
         self._stopped = True
@@ -48,5 +60,4 @@ class PeriodicTask:
                     log.info("The %s has resumed", self._name)
                 self.error = None
             if not self._stopped:
-                with suppress(Empty):
-                    self._wake_ups.get(timeout=max(pause, 0))
+                self._sleep.for_at_most(pause)

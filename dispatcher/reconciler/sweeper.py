@@ -2,8 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -19,10 +18,9 @@ GRACE_SECONDS = 6.0
 LATE_SECONDS, LOG_EVERY_SECONDS = 1.0, 60.0
 
 
-@dataclass
-class Lease:
+class Lease(NamedTuple):
     seconds: float
-    accepted: int = 0  # the call whose hand-over the runner last took
+    accepted: Callable[[], int]  # the call whose hand-over the runner last took
 
 
 class Departure(NamedTuple):
@@ -63,9 +61,10 @@ class Sweeper:
         leases = self.leases.copy()
         reply = self._maintenance.sweep(
             {
-                runner: (round(each.seconds * 1000), each.accepted)
+                runner: (round(each.seconds * 1000), each.accepted())
                 for runner, each in leases.items()
             },
+            seen_after=self._clock[1] if self._clock else 0,
             notes=dict(notes),
             judge_until=self._judge_until(),
             reconnected=reconnected,

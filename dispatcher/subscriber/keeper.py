@@ -192,7 +192,6 @@ class Keeper:
                 and not (child.needs_replacing or child.retiring)
             ):
                 self._replace_if_gil_is_held(child, child.profile.names, now)
-            self._vouch_for_handover(child)
         if monotonic() >= child.kill_at and not child.killed:
             child.kill()
 
@@ -200,15 +199,6 @@ class Keeper:
         if len(served) > 1 and (name := liveness.holds_the_gil(child, now)):
             self._runners.isolation.isolate(name, "it holds the GIL", served, now)
             child.needs_replacing = True
-
-    def _vouch_for_handover(self, child: Child) -> None:
-        """A runner confirms it with its next call, unless the handler keeps the GIL."""
-        accepted = int(child.status.pulse().accepted)
-        lease = self.reconciler and self.reconciler.sweeper.leases.get(child.plan.id)
-        if self.reconciler and lease and accepted != lease.accepted:
-            lease.accepted = accepted
-            if child.status.running():
-                self.reconciler.sweeping.wake()
 
     def _on_retired(self, child: Child) -> None:
         child.has_retired = True
@@ -243,7 +233,9 @@ class Keeper:
     def _on_joined(self, child: Child, store_id: str, queues: list[str]) -> None:
         assert self.reconciler and child.profile
         child.store_id, child.queues = store_id, queues
-        self.reconciler.sweeper.leases[child.plan.id] = Lease(child.profile.settings.lease)
+        self.reconciler.sweeper.leases[child.plan.id] = Lease(
+            child.profile.settings.lease, lambda: int(child.status.pulse().accepted)
+        )
         self.reconciler.sweeper.subscriber = (child.profile.app, self.id)
         self._note()
 

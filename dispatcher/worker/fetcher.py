@@ -10,15 +10,15 @@ from typing import Any
 
 from ..connection.subscription import Subscription
 from ..model.errors import DispatcherError
+from ..periodic import Sleep
 from ..store.claims import Claimed, Claims, LeaseLost, Outcome, Reply, Request, Run, follows_another
 from ..store.namespace import Namespace
 from .context import WorkerContext
 from .handler_state import HandlerState
-from .offer import CLOSE_TOGETHER_SECONDS, FRESH_SECONDS, Offer
+from .offer import START_WITHIN_SECONDS, Offer
 from .pool import Pool
 from .series import Series, followers_wanted
-from .shared_status import ACCEPTED, SharedStatus
-from .sleep import Sleep
+from .shared_status import SharedStatus
 from .successes import MOST_WORK_PER_CALL
 from .unsettled import Unsettled
 from .workload import GIVE_BACK_SECONDS, Workload
@@ -28,7 +28,6 @@ log = logging.getLogger("dispatcher")
 # A runner that is ending waits this long for Redis to take what it has refused.
 LONGEST_REFUSAL_SECONDS = 60.0
 MOST_JOBS_PER_CALL = 500
-QUICK_SECONDS = 0.0005  # settling such a job confirms its hand-over soon enough
 NO_SERIES_SECONDS = 5.0  # after one met an error
 IDLE_SECONDS, PROGRESS_EVERY_SECONDS, MEASURES_EVERY_SECONDS = 5.0, 0.1, 0.1
 
@@ -58,7 +57,7 @@ class Fetcher:
         self._serving: dict[str, HandlerState] = {}
         self._due_at: dict[HandlerState, float] = {}
         self._woken: deque[HandlerState] = deque()
-        self._offer = Offer()
+        self._offer = Offer(status)
         self._series: Series | None = None
         self._calls = 0
         self._round_trip = 0.001
@@ -193,7 +192,6 @@ class Fetcher:
                 or self._pending
                 or self._offer.messages
                 or context.outcomes
-                or (self.workload.measures and not (self.workload.busy or self._sleep.is_light))
                 or any(at <= self.turned_at for at in self._due_at.values())
                 or monotonic() + self._pause() < self._wakes_at
             ):
@@ -213,17 +211,12 @@ class Fetcher:
     def _accept_handover(self) -> None:
         if not (answer := self._offer.answer()):
             return
-        (handover, sent_at), context = answer, self.context
-        handler, now = self._serving.get(handover.queue), monotonic()
-        if not (handler and self.claiming) or now - sent_at > FRESH_SECONDS:
+        handover, sent_at = answer
+        handler = self._serving.get(handover.queue)
+        if not (handler and self.claiming and self._offer.accept(handover, sent_at)):
             return self._sweep_soon()
-        is_quick = handler.mean_seconds < QUICK_SECONDS
-        if self._offer.accept(handover, now) and is_quick:
-            self._sleep.light_until = now + CLOSE_TOGETHER_SECONDS
-        must_wake = not (is_quick and self._sleep.is_light)
-        context.status.numbers[ACCEPTED], self._got_any = handover.call, False
-        since = sent_at + min(FRESH_SECONDS * 1.5 - context.stale_seconds, 0)
-        self.workload.take_handover(handler, handover.claimed, since, handover.now_ms, must_wake)
+        since = sent_at + min(START_WITHIN_SECONDS - self.context.stale_seconds, 0)
+        self.workload.take_handover(handler, handover.claimed, since, handover.now_ms)
 
     def _run(self) -> None:
         while not self._closed:
@@ -234,11 +227,8 @@ class Fetcher:
                 self.workload.wake_workers()
                 pause = 0.1 if self._error else self._pause()
                 self._wakes_at = monotonic() + pause
-            self._sleep.until(self._wakes_at, self._must_confirm)
+            self._sleep.for_at_most(pause)
         self.claims.close()
-
-    def _must_confirm(self) -> bool:
-        return self._offer.is_unconfirmed and not (self._error or self._lost)
 
     def _pause(self) -> float:
         now = monotonic()
@@ -248,6 +238,8 @@ class Fetcher:
             coming.append(self._progress_at)
         if self._unsettled:
             coming.append(self._unsettled.again_at)
+        if self.workload.measures and not (self.workload.busy or self._lost):
+            coming.append(self._measured_at + 2 * MEASURES_EVERY_SECONDS)
         is_queueing = self._series or self.workload.is_queueing
         longest = GIVE_BACK_SECONDS / 5 if is_queueing else IDLE_SECONDS
         return max(min([*coming, now + longest]) - now, 0)
@@ -307,7 +299,7 @@ class Fetcher:
             workload.give_back(now, everything=not self.claiming)
         # Settling may free a slot or a key, and asking now saves waiting for the wake-up.
         ended = workload.collect(request, runs, now)
-        if not self._offer.is_unconfirmed or any(each.is_limited for each in ended):
+        if not self._offer.was_taken_up or any(each.is_limited for each in ended):
             self._woken.extend(ended)
         # A checkpoint must be stored before the failure that follows it.
         if self.context.progressed and (request.outcomes or now >= self._progress_at):
@@ -324,7 +316,7 @@ class Fetcher:
         is_idle = self.claiming and not (self._alone or workload.busy or outcomes)
         renews = is_idle and self._offer.needs_renewing(now)
         is_overdue = self._series and self._series.is_overdue()
-        has_news = self._settling or request.wants or self._offer.is_unconfirmed or is_overdue
+        has_news = self._settling or request.wants or is_overdue
         if workload.measures and self._measures_are_due(request, bool(has_news), now):
             self._is_measuring = has_news = True
             request.measures, self._measured_at = workload.take_measures(), now
@@ -342,11 +334,12 @@ class Fetcher:
     def _measures_are_due(self, request: Request, has_news: bool, now: float) -> bool:
         """While more work keeps coming, they go with a call now and then."""
         waited = now - self._measured_at
-        if self._sleep.is_light and self.claiming:
-            return has_news and waited > MEASURES_EVERY_SECONDS
         if has_news:
-            return not (self._got_any and request.wants) or waited > MEASURES_EVERY_SECONDS
-        return not self.workload.busy or waited > IDLE_SECONDS
+            more_may_come = self._offer.was_taken_up or (self._got_any and request.wants)
+            return not more_may_come or waited > MEASURES_EVERY_SECONDS
+        if self.workload.busy:
+            return waited > IDLE_SECONDS
+        return waited >= 2 * MEASURES_EVERY_SECONDS or not self.claiming
 
     def _ask_for_more(self, request: Request, now: float) -> None:
         due = [handler for handler, at in self._due_at.items() if at <= now]

@@ -2,23 +2,24 @@
 
 from collections import deque
 from collections.abc import Mapping
+from time import monotonic
 
 from ..store.claims import Handover, Request
 from .handler_state import HandlerState
+from .shared_status import ACCEPTED, SharedStatus
 
-# Redis lets an offer stand for twice as long, and takes a hand-over back when it is twice as old.
-RENEW_AFTER_SECONDS, FRESH_SECONDS = 30.0, 1.0
-CLOSE_TOGETHER_SECONDS = 0.05
+RENEW_AFTER_SECONDS = 30.0  # Redis lets an offer stand for twice as long
+# The oldest hand-over that is taken, and that is started. Soon after, a keeper may give it back.
+TAKE_WITHIN_SECONDS, START_WITHIN_SECONDS = 1.0, 1.5
 
 
 class Offer:
     """Only whoever has the fetcher's turn uses it, but any thread may add to `messages`."""
 
-    def __init__(self) -> None:
+    def __init__(self, status: SharedStatus) -> None:
+        self._numbers = status.numbers
         self.messages: deque[bytes] = deque()
-        self.accepted = 0  # the call whose offer was last taken up
-        self.is_unconfirmed = False
-        self._accepted_at = 0.0
+        self.was_taken_up = False  # since the last call
         self._call = 0  # that made the one which stands
         self._made_at = self._redis_clock = 0.0
         self._announced: Mapping[str, HandlerState] | None = None
@@ -43,11 +44,12 @@ class Offer:
         self._call = 0
         return handover, handover.now_ms / 1000 - self._redis_clock
 
-    def accept(self, handover: Handover, now: float) -> bool:
-        """Returns whether it came close behind the last."""
-        self.accepted, self.is_unconfirmed = handover.call, True
-        before, self._accepted_at = self._accepted_at, now
-        return now - before < CLOSE_TOGETHER_SECONDS
+    def accept(self, handover: Handover, sent_at: float) -> bool:
+        """Unless it is too old. The keeper sees this before the job can start."""
+        if monotonic() - sent_at > TAKE_WITHIN_SECONDS:
+            return False
+        self._numbers[ACCEPTED], self.was_taken_up = handover.call, True
+        return True
 
     def add_to(
         self,
@@ -56,7 +58,7 @@ class Offer:
         known: Mapping[str, HandlerState],
     ) -> None:
         """Each call ends the offer that stands, and confirms what was accepted."""
-        request.accepted, self._call, self.is_unconfirmed = self.accepted, 0, False
+        request.accepted, self._call, self.was_taken_up = int(self._numbers[ACCEPTED]), 0, False
         if request.offers and self._announced is not serving:
             self._announced = serving
             request.serves = {

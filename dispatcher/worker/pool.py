@@ -26,8 +26,6 @@ class Pool:
         self.slots: dict[int, Slot] = {}
         self.low_water = size
         self.in_hand = 0
-        # To confirm a hand-over. Woken by a worker, the fetcher can't take the GIL ahead of it.
-        self.wakes_fetcher_at_start = False
 
     def add(self, jobs: Iterable[Job]) -> None:
         self.queue.extend(jobs)
@@ -43,10 +41,6 @@ class Pool:
     def begin_listening(self) -> Callable[[Receiver], None]:
         """Returns what lends a connection to the thread that would run its hand-overs."""
         raise NotImplementedError
-
-    def _wake_fetcher_for_handover(self) -> None:
-        self.wakes_fetcher_at_start = False
-        self._context.wake_fetcher()
 
     def running(self) -> list[tuple[Slot, Job]]:
         return [(slot, job) for slot in list(self.slots.values()) if (job := slot.job)]

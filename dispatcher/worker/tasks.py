@@ -102,8 +102,6 @@ class TaskPool(Pool):
     async def _work(self, slot: Slot, variables: Context) -> None:
         queue, wake_fetcher, task = self.queue, self._context.wake_fetcher, self._tasks[slot.number]
         while not self._closed:
-            if self.wakes_fetcher_at_start:
-                self._wake_fetcher_for_handover()
             for _ in range(min(len(queue) - 1, FAN_OUT)):
                 self._release_one()
             for _ in range(self.JOBS_BETWEEN_YIELDS):

@@ -75,8 +75,6 @@ class ThreadPool(Pool):
         first = self._first if slot.number == self._first_slot else None
         wait = partial(self._listen, first) if first else self._sleep
         while self._wait_for_work(wait):
-            if self.wakes_fetcher_at_start:
-                self._wake_fetcher_for_handover()
             if len(queue) > 1:
                 self._wake_others()
             while queue:

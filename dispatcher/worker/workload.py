@@ -247,10 +247,9 @@ class Workload:
             history.add_runs(self.measures[handler.queue], self._release, times)
 
     def take_handover(
-        self, handler: HandlerState, claimed: Claimed, since: float, now_ms: int, must_wake: bool
+        self, handler: HandlerState, claimed: Claimed, since: float, now_ms: int
     ) -> None:
         pool = self._pool_of[handler] = self._home[handler]
-        pool.wakes_fetcher_at_start = must_wake
         self.take(handler, claimed, since, now_ms)
         self._fed.discard(pool)
         pool.wake_one()

@@ -278,9 +278,12 @@ class Faults:
         member = yield from self._free_subscriber(random)
         fault, member.busy = self._note(kind, "suspension", member), True
         freezes = kind == "freeze a subscriber"
-        member.proxy.swallowing = not freezes
         if freezes:
             signal_tree(member.process, signal.SIGSTOP)
+        else:  # for a moment hand-overs still arrive, and nothing can confirm them
+            member.proxy.swallowing_requests = True
+            yield 0.5
+            member.proxy.swallowing, member.proxy.swallowing_requests = True, False
         yield max(min(random.choice(SUSPENSIONS), self._ends_at - time.monotonic()), 1)
         signal_tree(member.process, signal.SIGCONT)
         member.proxy.swallowing, resumed_at = False, time.monotonic()

@@ -83,9 +83,9 @@ def _check_processes(stack: Stack, history: History, audit: Audit) -> None:
         text = log.read_text(errors="replace")
         for line in REFUSALS.findall(text) + ([] if stack.forgets else LOSSES.findall(text)):
             audit.violate("errors in the logs", line)
-    audit.findings.figures["replies lost"] = sum(
-        each.dropped for each in {m.proxy for m in members}
-    )
+    proxies = {member.proxy for member in members}
+    audit.findings.figures["replies lost"] = sum(each.dropped for each in proxies)
+    audit.findings.figures["hand-overs"] = sum(each.handovers for each in proxies)
 
 
 def _await_end(stack: Stack, patience: float) -> bool:

@@ -32,7 +32,7 @@ def test_the_promises_hold_through_one_of_each_fault(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert figure(done, "events published") >= 19_999  # one may die with its producer
     assert len(re.findall(r"(?m)^ +1  ", done.stdout.split("\n\n")[1])) == 29  # no kind twice
-    assert figure(done, "a handler crashed") >= 1
+    assert figure(done, "a handler crashed") >= 1 and figure(done, "hand-overs") >= 1
     assert figure(done, "ticks") >= 1 and figure(done, "requests answered") >= 1
 
 

@@ -37,11 +37,17 @@ def assert_each_ran_once(project, count):
 
 
 @pytest.mark.parametrize(
-    ("frozen", "then"), [("runner", signal.SIGKILL), ("subscriber", signal.SIGCONT)]
+    ("frozen", "lease", "then"),
+    [
+        ("runner", 60, signal.SIGKILL),
+        ("runner", 60, signal.SIGCONT),
+        ("subscriber", 5, signal.SIGCONT),
+    ],
 )
-def test_a_frozen_runners_event_goes_to_a_peer(project, frozen, then):
+def test_a_frozen_runners_event_goes_to_a_peer(project, frozen, lease, then):
+    """With its keeper frozen too, nobody can say that it never started, so the lease must end."""
     project.write(HANDLER)
-    project.configure(lease=60)
+    project.configure(lease=lease)
     keepers = [project.subscribe(), project.subscribe()]
     warm_up(project)
     wait_for(lambda: len(offering_runners(project)) == len(listening_runners(project)) == 2)
@@ -83,6 +89,26 @@ def test_an_event_that_is_lost_on_its_way_comes_back(project, proxy):
     proxy.cut()
     project.app.publish("e", 1, key="k")
     project.await_records(3, 12)
+    assert_each_ran_once(project, 2)
+
+
+@pytest.mark.parametrize("seconds", [0, 4])
+def test_a_subscriber_that_is_cut_off_as_an_event_arrives_runs_it_once(project, proxy, seconds):
+    project.write(HANDLER + f"    time.sleep({seconds} * (event.data == 0))")
+    project.configure(lease=60)
+    keeper = project.subscribe("--url", proxy.url)
+    project.subscribe()
+    warm_up(project)
+    wait_for(lambda: len(offering_runners(project)) == len(listening_runners(project)) == 2)
+    own = project.subscriber(keeper).id
+    prefer_offer_of(project, *(each for each in offering_runners(project) if each.startswith(own)))
+    before, proxy.swallowing_requests = proxy.handovers, True
+    project.app.publish("e", 0, key="k")
+    project.await_records(2)
+    project.app.publish("e", 1, key="k")
+    time.sleep(9)
+    assert (proxy.handovers - before, len(project.records())) == (1, 2)
+    proxy.swallowing_requests = False
     assert_each_ran_once(project, 2)
 
 
@@ -150,7 +176,7 @@ def test_handovers_go_on_through_reconnects_that_leave_nothing_open(new_project,
 
 
 @pytest.mark.parametrize("kind", ["def", "async def"])
-def test_a_quick_handler_that_is_slow_for_once_confirms_without_its_keeper(project, kind):
+def test_a_quick_handler_that_is_slow_for_once_runs_once_beside_a_frozen_keeper(project, kind):
     project.write(f"""
 @app.on("e", attempts=1, ordered=True)
 {kind} handle(event):

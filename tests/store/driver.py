@@ -67,7 +67,7 @@ class Driver:
         self.rig, self.model = rig, Model(handlers, int(time.time()) // 3600 * 3_600_000)
         self.runners, self.former, self.numbers = {}, [], count(1)
         self.addresses, self.seen_due, self.tracked = [], [], {}
-        self.drops_handovers = False
+        self.drops_handovers, self._swept_at = False, 0
         self._newer_code_awaited_until = 0
         rig.reset(self.model.now)
         self.declare("shop")
@@ -261,7 +261,7 @@ class Driver:
     def _take_back_missed(self, runner):
         for delivery in runner.missed:
             self.model.release(delivery, {"kind": "returned"})
-        runner.missed, runner.unconfirmed = {}, None
+        runner.missed = {}
 
     def _accept(self, runner, call, want, claimed):
         (name, most, slots), model = want, self.model
@@ -338,8 +338,10 @@ class Driver:
     def sweep(self, beating, may_judge=True):
         self._hear()
         now, leases = self.model.now, {runner.id: (LEASE, runner.accepted) for runner in beating}
+        seen_after, self._swept_at = self._swept_at, now
         replies = (
-            self.rig.maintenance.sweep(leases, judge_until=may_judge * 2**53) for _ in range(50)
+            self.rig.maintenance.sweep(leases, seen_after=seen_after, judge_until=may_judge * 2**53)
+            for _ in range(50)
         )
         last = next((each for each in replies if each["next"]), None)
         assert last, "endless timers"
@@ -351,7 +353,10 @@ class Driver:
             runner.beat_at = now
         alive, handed = (self.rig.contents().keys[name] for name in ("runners", "handed"))
         for runner in list(self.runners.values()):
-            self._follow_handover(runner, runner.id in handed, runner.id in alive, may_judge)
+            if runner.id in leases and runner.missed and seen_after - runner.handed_at >= 1750:
+                self._take_back_missed(runner)
+            if runner.id in alive and (runner.missed or runner.id in leases):
+                assert (runner.id in handed) == bool(runner.missed), "a hand-over's wrong end"
             if runner.id not in alive:
                 patience = LEASE if runner.connected else MISSED_HEARTBEAT
                 assert may_judge and now - runner.beat_at >= patience, (
@@ -366,35 +371,6 @@ class Driver:
                 runner.called_at = max(runner.called_at, now - LEASE)
         self.model.give_up_on_quiet_producers()
         self.follow()
-
-    def _follow_handover(self, runner, stands, is_alive, may_judge):
-        """One that nobody has confirmed goes back, even if a silent runner has started it."""
-        if not runner.unconfirmed:
-            return
-        delivery, sent_at = runner.unconfirmed
-        age, holders = (
-            self.model.now - sent_at,
-            {
-                e.event: e.runner
-                for e in self.rig.contents().entries
-                if e.handler == delivery.handler
-            },
-        )
-        assert not (stands and may_judge and age > 2000) or self._watched_lately(), (
-            "a hand-over was kept"
-        )
-        went_with_its_lease = not is_alive and age <= 2000
-        if holders.get(delivery.event) != runner.id and not went_with_its_lease:
-            assert may_judge and age > 2000, "a hand-over was taken back early"
-            assert delivery in runner.missed or runner.beat_at < self.model.now, (
-                "a confirmed hand-over was taken back"
-            )
-            runner.held.pop(delivery, None), runner.missed.pop(delivery, None)
-            self.model.release(delivery, {"kind": "returned"})
-        runner.unconfirmed = runner.unconfirmed if stands else None
-
-    def _watched_lately(self):
-        return self.rig.contents().keys["chores"]["watch"] < self.model.now + 500
 
     def follow(self, purged=None):
         """Follows the store in what it may do unasked. Nothing else may disappear."""
@@ -424,7 +400,7 @@ class Driver:
             assert not (runner.held or runner.missed), "a busy runner was handed more"
             self.follow()
             taken = self._claimed(runner, handover.call, handover.queue, handover.claimed)
-            runner.unconfirmed = (*taken, self.model.now)
+            runner.handed_at = self.model.now
             if self.drops_handovers:
                 runner.missed = taken
             else:

@@ -92,6 +92,11 @@ MUTATIONS = {
         "~= request.accepted then",
         "== -1 then",
     ),
+    "a keeper gives back a hand-over that its runner took": (
+        "sweep.lua",
+        "tonumber(its_call) == accepted",
+        "false",
+    ),
     "a tenant's slot is never freed": (
         "parts/delivery/holding.lua",
         "unthrottle(queue.id, tenant)",

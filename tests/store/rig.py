@@ -86,7 +86,7 @@ class Runner:
     beat_at: int
     called_at: int = 0
     accepted: int = 0
-    unconfirmed: tuple | None = None  # a delivery that was handed to it, and when
+    handed_at: int = 0
     requests: list[Request] = field(default_factory=list)
     held: dict = field(default_factory=dict)  # a delivery -> its queue, ticket and state
     missed: dict = field(default_factory=dict)  # the same, for a hand-over that it didn't hear
@@ -108,7 +108,9 @@ class Rig:
         self.maintenance.link = self.operator._link = self.link
         self.link.client = self.client
         self._listener = self.endpoint.connect(30, 30)
-        self._listener.send_command("SSUBSCRIBE", self.endpoint.channel("wake"))
+        self._channels = [self.endpoint.channel(kind) for kind in ("wake", "keepers")]
+        self._listener.send_command("SSUBSCRIBE", *self._channels)
+        self.told_keepers = set()  # subscribers' ids, and "keepers" for all
 
     def close(self):
         self._listener.disconnect()
@@ -117,7 +119,7 @@ class Rig:
     def reset(self, now):
         self.link.lossy, self.link.fail_at = False, None
         self._listener.send_command("SUNSUBSCRIBE")
-        self._listener.send_command("SSUBSCRIBE", self.endpoint.channel("wake"))
+        self._listener.send_command("SSUBSCRIBE", *self._channels)
         self.client.flushall()
         self.set_clock(now)
         self.messages()
@@ -144,6 +146,8 @@ class Rig:
                 queues.update(message[2].decode().split())
             elif message[0] == b"smessage" and ":runner:" in channel:
                 handovers.append((channel.rpartition(":")[2], Handover.read(message[2])))
+            elif message[0] == b"smessage":
+                self.told_keepers.add(channel.rpartition(":")[2])
         return queues, handovers
 
     def declare(self, handlers, runner=None):

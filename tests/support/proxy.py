@@ -1,7 +1,10 @@
+import re
 import socket
 import threading
 import time
 from contextlib import suppress
+
+HANDOVER = re.compile(rb".3\r\n\$8\r\nsmessage\r\n\$\d+\r\n\S*:runner:")
 
 
 class Proxy:
@@ -16,7 +19,8 @@ class Proxy:
         self._lock = threading.Lock()
         self._drops = []
         self.dropped = 0
-        self.swallowing = False
+        self.swallowing = self.swallowing_requests = False
+        self.handovers = 0
         self.reply_delay = 0
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -57,7 +61,7 @@ class Proxy:
         source, sink = link.ends if upstream else link.ends[::-1]
         with suppress(OSError):
             while data := source.recv(65536):
-                if link.silent or self.swallowing:
+                if link.silent or self.swallowing or (upstream and self.swallowing_requests):
                     link.silent = True
                     continue
                 if upstream:
@@ -66,6 +70,7 @@ class Proxy:
                     request, link.request = link.request, b""
                     if self._should_drop(request, data):
                         break
+                    self.handovers += bool(HANDOVER.match(data))
                     time.sleep(self.reply_delay)
                 sink.sendall(data)
         if upstream or not link.silent:

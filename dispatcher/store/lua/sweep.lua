@@ -1,14 +1,28 @@
 #!lua flags=allow-oom
 --- include: upgrade collections budget timers queues presence server_run
 -- A keeper's heartbeat, and one bounded round of the timers that have fallen due.
--- ARGV[1]: JSON {runners = {id: [lease, the hand-over it last took]}, notes = {runner: fields},
--- judge_until, reconnected, awaited, skip}. After `judge_until` it declares nobody dead: the caller was held up, so the others may have been
--- too. `awaited` is the app and id of a subscriber that has no runner. `skip` lists timers.
+-- ARGV[1]: JSON {runners = {id: [lease, the hand-over it last took]}, seen_after, notes = {runner:
+-- fields}, judge_until, reconnected, awaited, skip}. The caller looked at its runners no earlier than
+-- `seen_after`. After `judge_until` it declares nobody dead: it was held up, so the others may have
+-- been too. `awaited` is the app and id of a subscriber that has no runner. `skip` lists timers.
 -- Reply: JSON {now, next (milliseconds), lost, store_id, requeued, dead, schedules, quarantined,
 -- aborts, errors, inbox}.
 local request = cjson.decode(ARGV[1])
 local may_judge, WATCH_EVERY, AFTER_AN_ERROR = now < request.judge_until, 500, 2000
+local TOO_OLD_TO_START = 1750 -- a hand-over; see worker/offer.py
 local reply = {now = now, lost = {}, requeued = {}, dead = {}, schedules = {}, quarantined = {}, aborts = {}, errors = {}}
+
+--- include: timer_kinds
+
+local function review_handover(id, accepted)
+  local handed = call('HGET', K.handed, id)
+  if not handed then return end
+  local its_call, sent_at = string.match(handed, '^(%d+) (%d+)')
+  local was_taken = tonumber(its_call) == accepted
+  if not was_taken and (request.seen_after or 0) - sent_at < TOO_OLD_TO_START then return end
+  call('HDEL', K.handed, id)
+  if not was_taken then seldom_needed().take_back(id, handed) end
+end
 
 local function heartbeat()
   for id, runner in pairs(request.runners) do
@@ -16,8 +30,9 @@ local function heartbeat()
     if redis.call('ZADD', K.timers, 'XX', 'CH', now + runner[1], lease) == 0 and not call('ZSCORE', K.timers, lease) then
       table.insert(reply.lost, id)
       reply.store_id = call('HGET', K.stats, 'born') or nil
-    elseif runner[2] > 0 and tonumber(string.match(call('HGET', K.handed, id) or '', '^%d+')) == runner[2] then
-      call('HDEL', K.handed, id)
+    else
+      local ok, trouble = attempt(review_handover, id, runner[2])
+      reply.errors.watch = not ok and trouble or reply.errors.watch
     end
   end
   for id, fields in pairs(request.notes) do
@@ -31,8 +46,6 @@ local function heartbeat()
   end
   if request.reconnected then server_has_settled() end
 end
-
---- include: timer_kinds
 
 local function run_timer(timer, kind, subject)
   call('ZREM', K.timers, timer)

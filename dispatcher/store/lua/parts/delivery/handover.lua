@@ -1,6 +1,7 @@
 -- An idle runner offers to take the next delivery. The script that makes one due then claims it on
--- that runner's behalf, and sends the entry down its channel. Its next call, or its keeper, confirms
--- that it arrived; otherwise it goes back. A runner starts only one that is under 1 s old.
+-- that runner's behalf, and sends the entry down its channel. A runner starts only one that is under
+-- 1 s old. It goes back when the runner or its keeper says that it wasn't taken, or with the lease:
+-- silence can't tell a subscriber that never got it from one that was cut off as it began.
 
 -- `claim_one(request, id)` returns a ticket, its entry and the queue's `attempts`, or nothing. The
 -- runner that gets it leaves `offering`. Returns whether one did.
@@ -11,16 +12,8 @@ local function hand_over(offering, id, claim_one)
       local calls = call('HMGET', K.calls, runner, 'hold', 'full')
       -- A batch is worth a round trip, since more may have come by then.
       if serves[1] ~= '0' or calls[3] or calls[2] and calls[2] + 0 > now then return false end
-      if call('ZADD', K.timers, 'NX', string.format('%d', now + 500), 'watch') == 1 then
-        -- So that one peer notices soon if this runner dies, without waking every keeper.
-        local is_watched = false
-        for _, other in ipairs(offering) do
-          local peer = not is_watched and call('HGET', K.serves .. other, ' subscriber')
-          is_watched = is_watched or peer and peer ~= serves[3] and redis.call('SPUBLISH', C.keeper .. peer, '') > 0
-        end
-        if not is_watched then call('SPUBLISH', C.keepers, '') end
-      end
-      local ticket, entry, attempts = claim_one({runner = runner, call = calls[1], lease = serves[2], is_handed = true}, id)
+      local request = {runner = runner, call = calls[1], lease = serves[2], subscriber = serves[3], offering = offering}
+      local ticket, entry, attempts = claim_one(request, id)
       if not ticket then return false end
       call('ZREM', K.offers, runner)
       call('SPUBLISH', C.runner .. runner, string.format('%s %d %s %d %s ', calls[1], now, id, attempts, ticket) .. entry)

@@ -1,5 +1,5 @@
 -- What each kind of timer does, for sweep.lua. Each returns when it is next due, if at all.
-local MISSED_HEARTBEAT, HANDOVER_CONFIRMED_WITHIN = 2000, 2000
+local MISSED_HEARTBEAT = 2000
 local timer_kinds = {}
 
 -- Most sweeps are only heartbeats, and define none of this.
@@ -42,15 +42,12 @@ function timer_kinds.watch()
       call('SREM', K.holders, id)
     elseif now - last_beat > MISSED_HEARTBEAT and not is_connected(runner) then
       declare_dead(id, 'died')
-    end
-  end
-  for runner, handed in pairs(read_hash(K.handed)) do
-    if now - string.match(handed, '^%d+ (%d+)') > HANDOVER_CONFIRMED_WITHIN and server_has_settled() then
-      call('HDEL', K.handed, runner)
-      seldom_needed().take_back(runner, handed)
+    elseif now - last_beat > 1.5 * WATCH_EVERY then -- a hand-over may have told only a peer to watch
+      call('SPUBLISH', C.keeper .. runner.subscriber, '')
     end
   end
   if call('EXISTS', K.holders, K.quarantined, K.aborts) > 0 then return now + WATCH_EVERY end
+  call('HDEL', K.stats, 'few_watch')
 end
 
 function timer_kinds.roll(id)
