@@ -76,18 +76,15 @@ class Reply(NamedTuple):
     errors: dict[str, str]  # by queue: nothing of that step was done
 
 
-class Handover(NamedTuple):
-    call: int
-    now_ms: int
-    queue: str
-    claimed: Claimed
+class Handover:
+    """A message from `lua/parts/delivery/handover.lua`."""
 
-    @classmethod
-    def read(cls, message: bytes) -> "Handover":
-        call, now, queue, attempts, ticket, entry = message.split(b" ", 5)
-        return cls(
-            int(call), int(now), queue.decode(), Claimed(None, int(attempts), [ticket], [entry])
-        )
+    __slots__ = ("call", "entry", "most_attempts", "now_ms", "queue", "ticket")
+
+    def __init__(self, message: bytes) -> None:
+        call, now, queue, attempts, self.ticket, self.entry = message.split(b" ", 5)
+        self.call, self.now_ms, self.queue = int(call), int(now), queue.decode()
+        self.most_attempts = int(attempts)
 
 
 class LeaseLost(Exception):

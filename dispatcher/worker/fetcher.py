@@ -216,7 +216,7 @@ class Fetcher:
         if not (handler and self.claiming and self._offer.accept(handover, sent_at)):
             return self._sweep_soon()
         since = sent_at + min(START_WITHIN_SECONDS - self.context.stale_seconds, 0)
-        self.workload.take_handover(handler, handover.claimed, since, handover.now_ms)
+        self.workload.take_handover(handler, handover, since)
 
     def _run(self) -> None:
         while not self._closed:

@@ -38,7 +38,7 @@ class Offer:
     def answer(self) -> tuple[Handover, float] | None:
         """The next message, and when it was sent at the earliest, if it is for the offer that
         stands. Redis takes back any other at the next call."""
-        handover = Handover.read(self.messages.popleft())
+        handover = Handover(self.messages.popleft())
         if not self._call or handover.call != self._call:
             return None
         self._call = 0

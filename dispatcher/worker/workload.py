@@ -8,7 +8,7 @@ from time import monotonic
 from typing import TypeVar
 
 from ..store import history
-from ..store.claims import Claimed, Request, Run, Want, due_ms, follows_another
+from ..store.claims import Claimed, Handover, Request, Run, Want, due_ms, follows_another
 from .context import WorkerContext
 from .handler_state import SLOW_SECONDS, HandlerState
 from .pool import Pool
@@ -246,31 +246,34 @@ class Workload:
             handler.time_used += handler.time_cost * sum(times)
             history.add_runs(self.measures[handler.queue], self._release, times)
 
-    def take_handover(
-        self, handler: HandlerState, claimed: Claimed, since: float, now_ms: int
-    ) -> None:
+    def take_handover(self, handler: HandlerState, handover: Handover, since: float) -> None:
         pool = self._pool_of[handler] = self._home[handler]
-        self.take(handler, claimed, since, now_ms)
-        self._fed.discard(pool)
+        handler.most_attempts = handover.most_attempts
+        self._count_in(handler, 1, [handover.ticket], handover.now_ms)
+        pool.add(((handler, handover.ticket, handover.entry, since),))
         pool.wake_one()
 
     def take(self, handler: HandlerState, claimed: Claimed, since: float, now_ms: int) -> None:
         """`since` is when the jobs began to grow stale."""
         pool, tickets, entries = self._pool_of[handler], claimed.tickets, claimed.entries
-        if not self.busy:
-            self._charged_at = monotonic()
-        count = 1 if handler.batched else len(tickets)
-        handler.in_hand += count
         handler.most_attempts = claimed.most_attempts
-        pool.in_hand += count
-        self.busy.add(handler)
+        self._count_in(handler, 1 if handler.batched else len(tickets), tickets, now_ms)
         self._fed.add(pool)
-        self._fed_at[handler] = monotonic()
-        handler.claims.append((now_ms, tickets))
         if handler.batched:
             pool.add([(handler, tickets[0], list(zip(tickets, entries, strict=True)), since)])
         else:
             pool.add(zip(repeat(handler), tickets, entries, repeat(since), strict=False))
+
+    def _count_in(
+        self, handler: HandlerState, jobs: int, tickets: list[bytes], now_ms: int
+    ) -> None:
+        self._fed_at[handler] = now = monotonic()
+        if not self.busy:
+            self._charged_at = now
+        handler.in_hand += jobs
+        self._pool_of[handler].in_hand += jobs
+        self.busy.add(handler)
+        handler.claims.append((now_ms, tickets))
 
 
 def _take_all(items: deque[T]) -> list[T]:

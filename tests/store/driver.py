@@ -15,7 +15,14 @@ from dispatcher.model.encoded_event import encode_event
 from dispatcher.model.envelope import SETTLED_WITHOUT_LUA
 from dispatcher.model.event import Context, Event
 from dispatcher.model.schedule import next_tick, topic_of
-from dispatcher.store.claims import LeaseLost, Want, follows_another, needs_its_entry, series_place
+from dispatcher.store.claims import (
+    Claimed,
+    LeaseLost,
+    Want,
+    follows_another,
+    needs_its_entry,
+    series_place,
+)
 from dispatcher.store.maintenance import firing
 from dispatcher.store.publishing import event_arguments
 from dispatcher.worker.successes import as_outcomes, success
@@ -399,7 +406,8 @@ class Driver:
             (runner,) = (each for each in self.runners.values() if each.id == runner_id)
             assert not (runner.held or runner.missed), "a busy runner was handed more"
             self.follow()
-            taken = self._claimed(runner, handover.call, handover.queue, handover.claimed)
+            claimed = Claimed(None, handover.most_attempts, [handover.ticket], [handover.entry])
+            taken = self._claimed(runner, handover.call, handover.queue, claimed)
             runner.handed_at = self.model.now
             if self.drops_handovers:
                 runner.missed = taken

@@ -145,7 +145,7 @@ class Rig:
             if message[0] == b"smessage" and channel.endswith(":wake"):
                 queues.update(message[2].decode().split())
             elif message[0] == b"smessage" and ":runner:" in channel:
-                handovers.append((channel.rpartition(":")[2], Handover.read(message[2])))
+                handovers.append((channel.rpartition(":")[2], Handover(message[2])))
             elif message[0] == b"smessage":
                 self.told_keepers.add(channel.rpartition(":")[2])
         return queues, handovers
