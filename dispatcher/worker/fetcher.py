@@ -3,7 +3,6 @@
 import logging
 import math
 import threading
-from collections import deque
 from collections.abc import Callable, Collection
 from time import monotonic
 from typing import Any
@@ -11,8 +10,19 @@ from typing import Any
 from ..connection.subscription import Subscription
 from ..model.errors import DispatcherError
 from ..periodic import Sleep
-from ..store.claims import Claimed, Claims, LeaseLost, Outcome, Reply, Request, Run, follows_another
+from ..store.claims import (
+    Claimed,
+    Claims,
+    Handover,
+    LeaseLost,
+    Outcome,
+    Reply,
+    Request,
+    Run,
+    follows_another,
+)
 from ..store.namespace import Namespace
+from .agenda import Agenda
 from .context import WorkerContext
 from .handler_state import HandlerState
 from .offer import START_WITHIN_SECONDS, Offer
@@ -29,7 +39,7 @@ log = logging.getLogger("dispatcher")
 LONGEST_REFUSAL_SECONDS = 60.0
 MOST_JOBS_PER_CALL = 500
 NO_SERIES_SECONDS = 5.0  # after one met an error
-IDLE_SECONDS, PROGRESS_EVERY_SECONDS, MEASURES_EVERY_SECONDS = 5.0, 0.1, 0.1
+IDLE_SECONDS, PROGRESS_EVERY_SECONDS = 5.0, 0.1
 
 
 class Fetcher:
@@ -54,17 +64,15 @@ class Fetcher:
         self.workload = Workload(self.context, endpoint.settings.release or "")
         self._unsettled = Unsettled()
         self._of_queue: dict[str, HandlerState] = {}
-        self._serving: dict[str, HandlerState] = {}
-        self._due_at: dict[HandlerState, float] = {}
-        self._woken: deque[HandlerState] = deque()
-        self._offer = Offer(status)
+        self._agenda, self._offer = Agenda(), Offer(status)
+        self.has_backlog = self._agenda.has_backlog
         self._series: Series | None = None
         self._calls = 0
         self._round_trip = 0.001
         # A call whose reply never came is sent again, unchanged.
         self._pending: tuple[Request, dict[str, list[Run]]] | None = None
         self._turn = threading.Lock()
-        self._wakes_at = self._progress_at = self._measured_at = self._series_from = 0.0
+        self._wakes_at = self._progress_at = self._series_from = 0.0
         self._needs_sweep = self._settling = self._lost = self._closed = False
         self._got_any = False  # in the last reply
         self._is_measuring = False  # the call in hand has measures, which a stop waits a second for
@@ -81,7 +89,7 @@ class Fetcher:
     def start(self, handlers: Collection[HandlerState]) -> None:
         self._of_queue = {handler.queue: handler for handler in handlers}
         if self._alone:
-            self._due_at = dict.fromkeys(self._serving.values(), 0.0)
+            self._agenda.due_at = dict.fromkeys(self._agenda.serving.values(), 0.0)
         elif pool := self.workload.listening_pool:
             self._handovers = Subscription(
                 self._endpoint,
@@ -96,7 +104,7 @@ class Fetcher:
 
     def serve(self, handlers: Collection[HandlerState]) -> None:
         """From now on it claims for these only."""
-        self._serving = {handler.queue: handler for handler in handlers}
+        self._agenda.serve(handlers)
         if self._of_queue:
             self._sweep_soon()
 
@@ -119,17 +127,14 @@ class Fetcher:
 
     @property
     def has_more(self) -> bool:
-        return bool(self._due_at)
-
-    def has_backlog(self, handler: HandlerState) -> bool:
-        return self._due_at.get(handler, math.inf) <= monotonic() + 0.1
+        return bool(self._agenda.due_at)
 
     def unsettled(self) -> int:
         """Jobs in hand, plus one while Redis has yet to confirm what has ended."""
         unconfirmed = self.context.outcomes or self.context.progressed or self._settling
         stopping_for = monotonic() - self._stopped_at
         refused = self._unsettled and stopping_for < LONGEST_REFUSAL_SECONDS
-        unsent = (self.workload.measures or self._is_measuring) and 0 <= stopping_for < 1
+        unsent = (self.workload.measures.unsent or self._is_measuring) and 0 <= stopping_for < 1
         return self.workload.in_hand + (not self._lost and bool(unconfirmed or refused or unsent))
 
     def _sweep_soon(self, channel: str = "") -> None:
@@ -140,10 +145,10 @@ class Fetcher:
         queues = message.decode(errors="replace").split()
         if f"!{self._runner_id}" in queues:
             return self._sweep_soon()  # the next call confirms the loss
-        woken = [handler for queue in queues if (handler := self._serving.get(queue))]
+        woken = [handler for queue in queues if (handler := self._agenda.serving.get(queue))]
         if not woken or self._alone:
             return
-        self._woken.extend(woken)
+        self._agenda.woken.extend(woken)
         if self.workload.busy:
             return self.wake()
         self._step_here()
@@ -159,7 +164,7 @@ class Fetcher:
     def _undisturbed_series(self) -> Series | None:
         """The one in hand, while it has time left and there is nothing else to say."""
         context, series = self.context, self._series
-        has_news = self._woken or self._needs_sweep or context.outcomes or context.progressed
+        has_news = self._agenda.woken or self._needs_sweep or context.outcomes or context.progressed
         return None if has_news or not (series and self.claiming) or series.is_overdue() else series
 
     def _awaits_series(self) -> bool:
@@ -188,11 +193,11 @@ class Fetcher:
             self.workload.wake_workers(awake)
             context = self.context
             if (
-                self._woken
+                self._agenda.woken
                 or self._pending
                 or self._offer.messages
                 or context.outcomes
-                or any(at <= self.turned_at for at in self._due_at.values())
+                or any(at <= self.turned_at for at in self._agenda.due_at.values())
                 or monotonic() + self._pause() < self._wakes_at
             ):
                 self.wake()
@@ -200,23 +205,22 @@ class Fetcher:
             self._turn.release()
 
     def _on_handover(self, channel: str, message: bytes) -> None:
-        self._offer.messages.append(message)
-        if self._pending or not self._turn.acquire(blocking=False):
+        if self._pending or not self._turn.acquire(False):
+            self._offer.messages.append(message)
             return self.wake()
         try:
-            self._accept_handover()
+            self._accept_handover(message)
         finally:
             self._turn.release()
 
-    def _accept_handover(self) -> None:
-        if not (answer := self._offer.answer()):
-            return
-        handover, sent_at = answer
-        handler = self._serving.get(handover.queue)
-        if not (handler and self.claiming and self._offer.accept(handover, sent_at)):
-            return self._sweep_soon()
-        since = sent_at + min(START_WITHIN_SECONDS - self.context.stale_seconds, 0)
-        self.workload.take_handover(handler, handover, since)
+    def _accept_handover(self, message: bytes) -> None:
+        """Redis takes back any that is refused, at the next call."""
+        handler = self._agenda.serving.get((handover := Handover(message)).queue)
+        if handler and self.claiming and (sent_at := self._offer.accept(handover)) is not None:
+            since = sent_at + min(START_WITHIN_SECONDS - self.context.stale_seconds, 0)
+            self.workload.take_handover(handler, handover, since)
+        elif handover.call == self._calls:
+            self._sweep_soon()
 
     def _run(self) -> None:
         while not self._closed:
@@ -233,13 +237,13 @@ class Fetcher:
     def _pause(self) -> float:
         now = monotonic()
         # What is due already waits for a free slot, and that wakes the fetcher.
-        coming = [at for at in self._due_at.values() if at > self.turned_at]
+        coming = [at for at in self._agenda.due_at.values() if at > self.turned_at]
         if self.context.progressed:
             coming.append(self._progress_at)
         if self._unsettled:
             coming.append(self._unsettled.again_at)
-        if self.workload.measures and not (self.workload.busy or self._lost):
-            coming.append(self._measured_at + 2 * MEASURES_EVERY_SECONDS)
+        if self.workload.measures.unsent and not self._lost:
+            coming.append(self.workload.measures.need_a_call_at(bool(self.workload.busy)))
         is_queueing = self._series or self.workload.is_queueing
         longest = GIVE_BACK_SECONDS / 5 if is_queueing else IDLE_SECONDS
         return max(min([*coming, now + longest]) - now, 0)
@@ -282,8 +286,8 @@ class Fetcher:
         # If the subscription went silent, so has the idle connection, and finding out is slow.
         self.claims.close()
         for queue, seconds in self.claims.due().items():
-            if queue in self._serving and not self._alone:
-                self._due_at[self._serving[queue]] = monotonic() + seconds if seconds else 0.0
+            if (handler := self._agenda.serving.get(queue)) and not self._alone:
+                self._agenda.expect(handler, seconds, monotonic())
 
     def _next_request(
         self, now: float, even_if_empty: bool
@@ -291,7 +295,7 @@ class Fetcher:
         if self._handovers and self._offer.is_standing:  # or a wake-up could overtake one
             self._handovers.read_now()
         while self._offer.messages:
-            self._accept_handover()
+            self._accept_handover(self._offer.messages.popleft())
         request = Request(self._runner_id, self._calls + 1, self._lease_ms, self._alone)
         workload, outcomes, runs = self.workload, self.context.outcomes, dict[str, list[Run]]()
         self._settling = bool(workload.busy or outcomes or self.context.progressed)
@@ -300,15 +304,14 @@ class Fetcher:
         # Settling may free a slot or a key, and asking now saves waiting for the wake-up.
         ended = workload.collect(request, runs, now)
         if not self._offer.was_taken_up or any(each.is_limited for each in ended):
-            self._woken.extend(ended)
+            self._agenda.woken.extend(ended)
         # A checkpoint must be stored before the failure that follows it.
         if self.context.progressed and (request.outcomes or now >= self._progress_at):
             workload.collect_progress(request)
             self._progress_at = now + PROGRESS_EVERY_SECONDS
         if self._unsettled:
             self._unsettled.add_to(request, now)
-        while self._woken:
-            self._due_at[self._woken.popleft()] = 0.0
+        self._agenda.note_wake_ups()
         # A crash repeats what has ended and waits for a later call, so that stays small.
         if self.claiming and sum(map(_least_work_in, list(outcomes))) <= MOST_WORK_PER_CALL:
             self._ask_for_more(request, now)
@@ -317,9 +320,9 @@ class Fetcher:
         renews = is_idle and self._offer.needs_renewing(now)
         is_overdue = self._series and self._series.is_overdue()
         has_news = self._settling or request.wants or is_overdue
-        if workload.measures and self._measures_are_due(request, bool(has_news), now):
+        if workload.measures.unsent and self._measures_are_due(request, bool(has_news), now):
             self._is_measuring = has_news = True
-            request.measures, self._measured_at = workload.take_measures(), now
+            request.measures = workload.measures.take(now)
         if self._lost or not (has_news or even_if_empty or renews):
             return None
         if series := self._series:
@@ -328,24 +331,19 @@ class Fetcher:
         if is_idle and len(request.wants) == 1 and now > self._series_from:
             request.wants[0].followers = followers_wanted(self._of_queue[request.wants[0].queue])
         self._calls, request.offers = request.call, is_idle
-        self._offer.add_to(request, self._serving, self._of_queue)
+        self._offer.add_to(request, self._agenda.serving, self._of_queue)
         return request, runs
 
     def _measures_are_due(self, request: Request, has_news: bool, now: float) -> bool:
         """While more work keeps coming, they go with a call now and then."""
-        waited = now - self._measured_at
+        measures, is_busy = self.workload.measures, bool(self.workload.busy)
         if has_news:
             more_may_come = self._offer.was_taken_up or (self._got_any and request.wants)
-            return not more_may_come or waited > MEASURES_EVERY_SECONDS
-        if self.workload.busy:
-            return waited > IDLE_SECONDS
-        return waited >= 2 * MEASURES_EVERY_SECONDS or not self.claiming
+            return not (more_may_come and measures.may_wait(now))
+        return now >= measures.need_a_call_at(is_busy) or not (self.claiming or is_busy)
 
     def _ask_for_more(self, request: Request, now: float) -> None:
-        due = [handler for handler, at in self._due_at.items() if at <= now]
-        for handler in [each for each in due if each.queue not in self._serving]:
-            del self._due_at[handler]
-            due.remove(handler)
+        due = self._agenda.due(now)
         if self._unsettled:
             due = [each for each in due if each.queue not in self._unsettled]
         if self.context.outcomes:  # a batch can't be made smaller
@@ -358,7 +356,7 @@ class Fetcher:
             horizon = 0.005 + 2 * self._round_trip
             request.wants, computing = self.workload.wants(due, now, horizon, most)
             for handler in computing:
-                self._due_at[handler] = self.workload.next_look(handler, now)
+                self._agenda.due_at[handler] = self.workload.next_look(handler, now)
             for want in request.wants if self._alone else ():
                 want.most = want.slots = 1
 
@@ -369,13 +367,7 @@ class Fetcher:
         for want, claimed in zip(request.wants, reply.claimed, strict=True):
             handler = self._of_queue[want.queue]
             handler.last_call = request.call
-            if claimed.more_in_seconds is None:
-                self._due_at.pop(handler, None)
-            else:
-                # A limited handler needs a whole slot, which may be a moment coming.
-                least = 0.005 if not want.slots and not claimed.tickets else 0.0
-                wait = max(claimed.more_in_seconds, least)
-                self._due_at[handler] = now + wait if wait else 0.0
+            self._agenda.note_claim(handler, want, claimed, now)
             if claimed.tickets:
                 if follows_another(claimed.tickets[-1]):
                     self._series = Series(handler, request.call, claimed, since, reply.now_ms)

@@ -35,21 +35,16 @@ class Offer:
     def needs_renewing(self, now: float) -> bool:
         return self.is_standing and now - self._made_at > RENEW_AFTER_SECONDS
 
-    def answer(self) -> tuple[Handover, float] | None:
-        """The next message, and when it was sent at the earliest, if it is for the offer that
-        stands. Redis takes back any other at the next call."""
-        handover = Handover(self.messages.popleft())
-        if not self._call or handover.call != self._call:
+    def accept(self, handover: Handover) -> float | None:
+        """Returns when it was sent at the earliest, unless it is too old or isn't for the offer
+        that stands. The keeper sees that it was taken before the job can start."""
+        if handover.call != self._call:
             return None
-        self._call = 0
-        return handover, handover.now_ms / 1000 - self._redis_clock
-
-    def accept(self, handover: Handover, sent_at: float) -> bool:
-        """Unless it is too old. The keeper sees this before the job can start."""
+        self._call, sent_at = 0, handover.now_ms / 1000 - self._redis_clock
         if monotonic() - sent_at > TAKE_WITHIN_SECONDS:
-            return False
+            return None
         self._numbers[ACCEPTED], self.was_taken_up = handover.call, True
-        return True
+        return sent_at
 
     def add_to(
         self,

@@ -103,7 +103,7 @@ def _traceback(frames: Frames) -> str:
 
 
 def _described(error: BaseException, summary: str) -> list[str]:
-    """With its causes, as Python prints it. That takes the library a hundred times as long."""
+    """With its causes, as Python prints it. The library takes many times as long."""
     pieces: list[str] = []
     seen, size = set(), 0
     while not isinstance(error, BaseExceptionGroup):

@@ -1,16 +1,16 @@
 """What a runner has in hand: its room for more, and what has ended since its last call."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import repeat, starmap
 from time import monotonic
 from typing import TypeVar
 
-from ..store import history
-from ..store.claims import Claimed, Handover, Request, Run, Want, due_ms, follows_another
+from ..store.claims import Claimed, Handover, Request, Run, Want, follows_another
 from .context import WorkerContext
 from .handler_state import SLOW_SECONDS, HandlerState
+from .measures import Measures
 from .pool import Pool
 from .series import Series
 from .shares import Shares
@@ -26,20 +26,17 @@ class Workload:
     """Only whoever has the fetcher's turn uses it."""
 
     def __init__(self, context: WorkerContext, release: str) -> None:
-        self._context, self._release = context, release
+        self._context, self.measures = context, Measures(release)
         self.pools: list[Pool] = []
         self._home: dict[HandlerState, Pool] = {}
         self._spare_of: dict[Pool, Pool] = {}
-        self._pool_of: dict[
-            HandlerState, Pool
-        ] = {}  # its home, or while that is full the spare one
+        # Its home, or while that is full the spare one.
+        self._pool_of: dict[HandlerState, Pool] = {}
         self._shares: dict[Pool, Shares] = {}
         self.busy: set[HandlerState] = set()
         self._fed: set[Pool] = set()
         self._fed_at: dict[HandlerState, float] = {}
         self._charged_at = monotonic()
-        # By queue, for the history. They are sent a few times a second.
-        self.measures = defaultdict[str, dict[str, int]](dict)
 
     def start(self, homes: Mapping[HandlerState, Pool], spare_of: Mapping[Pool, Pool]) -> None:
         self._home, self._pool_of, self._spare_of = dict(homes), dict(homes), dict(spare_of)
@@ -101,10 +98,6 @@ class Workload:
                 outcome["ago"] = int((now - outcome.pop("began")) * 1000)
         return ended
 
-    def take_measures(self) -> dict[str, dict[str, int]]:
-        taken, self.measures = self.measures, defaultdict(dict)
-        return dict(taken)
-
     def collect_progress(self, request: Request) -> None:
         progressed = self._context.progressed
         while progressed:
@@ -139,10 +132,7 @@ class Workload:
             return False
         handler.most_per_call = int(MOST_WORK_PER_CALL * len(ended) / max(work, 0.001))
         while handler.claims:
-            now_ms, tickets = handler.claims.pop()
-            for at, stands_for in history.sampled(tickets):
-                waited = (now_ms - due_ms(tickets[at])) / 1000
-                history.add_time(self.measures[handler.queue], "wait", waited, stands_for)
+            self.measures.add_waits(handler.queue, *handler.claims.pop())
         handler.in_hand -= len(ended)
         self._pool_of[handler].in_hand -= len(ended)
         if not handler.in_hand:
@@ -154,7 +144,7 @@ class Workload:
                 request.tenant_times += _tenant_times(handler)
             if len(times) == len(ended):
                 handler.learn(times)
-            history.add_runs(self.measures[handler.queue], self._release, times)
+            self.measures.add_runs(handler.queue, times)
         return True
 
     def wants(
@@ -244,7 +234,7 @@ class Workload:
             runs[handler.queue], times = series.runs, [run[5] for run in series.runs]
             handler.claims.append((series.now_ms, series.tickets[1 : ran + 1]))
             handler.time_used += handler.time_cost * sum(times)
-            history.add_runs(self.measures[handler.queue], self._release, times)
+            self.measures.add_runs(handler.queue, times)
 
     def take_handover(self, handler: HandlerState, handover: Handover, since: float) -> None:
         pool = self._pool_of[handler] = self._home[handler]
