@@ -157,3 +157,19 @@ def test_an_event_whose_validator_breaks_fails_alone_in_its_batch(project):
         [0, 2, 3],
         [{"number": 1}],
     )
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_retry_with_no_wait_goes_behind_what_is_waiting(project, ordered):
+    runs = []
+
+    @project.app.on("e", attempts=2, backoff=0, max_running=1, ordered=ordered)
+    def flaky(event):
+        runs.append(event.data)
+        if (event.data, event.attempt) == ("a1", 1):
+            raise OSError
+
+    for name in ("a1", "b1", "a2"):
+        project.app.publish("e", name, key=name[0])
+    project.app.drain(20)
+    assert runs == (["a1", "b1", "a1", "a2"] if ordered else ["a1", "b1", "a2", "a1"])

@@ -11,6 +11,8 @@ import pytest
 
 from dispatcher.worker.outcomes import LONGEST_TRACEBACK, failed
 
+from .support.waiting import wait_for
+
 
 class Unprintable(Exception):
     def __str__(self):
@@ -145,3 +147,11 @@ def test_an_apps_own_formatter_describes_a_dead_letter_in_its_own_way(project):
         project.app.publish("e")
         project.app.drain(20)
     assert "[redacted]" in written.getvalue() and "4111" not in written.getvalue()
+
+
+def test_the_log_of_a_timeouts_dead_letter_has_a_whole_traceback(project):
+    project.write("@app.on('e', attempts=1, timeout=0.2)\ndef slow(event): until_released()")
+    project.subscribe()
+    project.app.publish("e")
+    logged = wait_for(lambda: project.log().partition("gave up on")[2])
+    assert re.search(r"(?s)Traceback \(most.*in slow\n.*TimeoutError: Timeout", logged), logged

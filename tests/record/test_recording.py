@@ -10,11 +10,13 @@ import sys
 import time
 from contextlib import closing, suppress
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import psutil
 import pytest
 from dispatcher_monitor.health.conditions import AlertSettings, current
 
+from dispatcher.record.database import Database
 from dispatcher.record.record import NoRecord, Record
 
 from ..support.journal import recorder_in_this_process
@@ -224,6 +226,30 @@ def test_omitted_data_leaves_the_files(new_project, redis_server):
     assert is_on_disk()
     project.release()
     wait_for(lambda: not is_on_disk())
+
+
+def test_the_next_recorder_erases_omitted_data_that_the_last_left(new_project, redis_server):
+    project = new_project(redis_server.url, record={"omit_data": ["user.#"]})
+    project.app.on("user.#", name="greet")(lambda event: None)
+    project.app.declare()
+
+    def is_on_disk():
+        return any(b"a secret" in file.read_bytes() for file in project.folder.rglob("*.sqlite*"))
+
+    def catch_up(recorder):
+        while recorder.step() == 0:
+            pass
+
+    with recorder_in_this_process(project) as first:
+        project.app.publish("user.joined", "a secret", id="joined", track=True)
+        catch_up(first)
+        assert project.app.cancel("joined")
+        with patch.object(Database, "erase_remnants"):  # as if it died just before
+            catch_up(first)
+        assert project.app.events()[0].data_omitted and is_on_disk()
+        with recorder_in_this_process(project) as second:
+            catch_up(second)
+            assert not is_on_disk()
 
 
 def test_no_read_has_a_success_without_what_it_emitted(project, cleanup):
