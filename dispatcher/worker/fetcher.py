@@ -340,7 +340,7 @@ class Fetcher:
         if has_news:
             more_may_come = self._offer.was_taken_up or (self._got_any and request.wants)
             return not (more_may_come and measures.may_wait(now))
-        return now >= measures.need_a_call_at(is_busy) or not (self.claiming or is_busy)
+        return now >= measures.need_a_call_at(is_busy) or not self.claiming
 
     def _ask_for_more(self, request: Request, now: float) -> None:
         due = self._agenda.due(now)

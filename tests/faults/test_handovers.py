@@ -238,6 +238,21 @@ def test_a_flows_runs_reach_the_history_when_it_ends_and_at_a_stop(project):
     assert runs_in_history(project) == project.handler("handle").totals["succeeded"]
 
 
+def test_runs_reach_the_history_though_a_stop_cuts_their_neighbour_short(project):
+    project.write("""
+app.on("e", name="handle")(lambda event: None)
+app.on("long", name="long")(lambda event: (record(0), until_released()))
+""")
+    keeper = project.subscribe("--grace", 1)
+    project.app.publish("long")
+    project.await_records(1)
+    publish_a_flow(project, 20)
+    wait_for(lambda: project.handler("handle").totals["succeeded"] == 20)
+    keeper.terminate()
+    keeper.wait(20)
+    assert runs_in_history(project) == 20
+
+
 def test_a_stop_doesnt_wait_out_its_grace_for_measures_that_redis_cant_take(new_project, own_redis):
     project = new_project((server := own_redis()).url)
     project.write('app.on("e", name="handle")(lambda event: None)')
