@@ -9,11 +9,13 @@ from dispatcher.store.claims import Want
 from .model import Handler
 from .rig import Rig, Runner, edited_scripts
 
+BEGINNING = 1_800_000_000_000
+
 
 @pytest.fixture
 def rig(own_redis, tmp_path):
     with edited_scripts(tmp_path / "lua"), closing(Rig(own_redis())) as rig:
-        rig.reset(1_800_000_000_000)
+        rig.reset(BEGINNING)
         yield rig
 
 
@@ -27,23 +29,43 @@ def idle_runner(rig, name):
     return runner
 
 
+def told_by(rig, act):
+    rig.messages()
+    rig.told_keepers.clear()
+    act()
+    rig.messages()
+    return set(rig.told_keepers)
+
+
+@pytest.mark.parametrize("names", ["a", "ab", "abc"])
+def test_among_few_subscribers_a_handover_tells_all(rig, names):
+    for name in names:
+        idle_runner(rig, name)
+    assert told_by(rig, lambda: rig.app.publish("a")) == {"keepers"}
+
+
+def test_among_many_it_tells_three_peers_and_the_rest_if_it_lasts(rig):
+    for name in "abcdef":
+        idle_runner(rig, name)
+    watchers = told_by(rig, lambda: rig.app.publish("a"))
+    assert len(watchers) == 3 and watchers < set("bcdef")
+    rig.set_clock(BEGINNING + 1000)
+    assert told_by(rig, lambda: rig.maintenance.sweep({}, judge_until=2**53)) == {"keepers"}
+
+
 @pytest.mark.parametrize("by", ["hand-over", "claim"])
-def test_the_only_keeper_that_was_told_to_watch_is_watched_in_its_turn(rig, by):
-    runners = {name: idle_runner(rig, name) for name in "abc"}
-    rig.messages()
-    rig.told_keepers.clear()
-    rig.app.publish("a")
-    rig.messages()
-    (watcher,) = rig.told_keepers
-    assert watcher in ("b", "c")
-    rig.told_keepers.clear()
-    runner = runners[watcher]
-    if by == "claim":
+def test_a_keeper_that_was_told_to_watch_is_watched_by_as_many_in_its_turn(rig, by):
+    runners = {name: idle_runner(rig, name) for name in "abcdef"}
+    runner = runners[min(told_by(rig, lambda: rig.app.publish("a")))]
+
+    def claim():
         rig.claims.settle_and_claim(runner.next_request())  # which ends its offer
-    rig.app.publish(watcher)
-    if by == "claim":
+        rig.app.publish(runner.id)
         request = runner.next_request()
         request.wants = [Want(runner.queues[0], 1, 1)]
         assert rig.claims.settle_and_claim(request).claimed[0].tickets
-    rig.messages()
-    assert rig.told_keepers - {watcher}
+
+    if by == "claim":
+        assert told_by(rig, claim) == {"keepers"}
+    else:
+        assert len(told_by(rig, lambda: rig.app.publish(runner.id)) - {runner.id}) == 3

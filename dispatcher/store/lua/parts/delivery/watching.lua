@@ -1,9 +1,16 @@
--- A runner has begun to hold deliveries, so another subscriber must notice soon if it dies. A claim
--- tells every keeper. A hand-over tells one idle peer, so that a lone event stays cheap.
-local function tell_a_peer(request)
-  for _, other in ipairs(request.offering or {}) do
-    local peer = call('HGET', K.serves .. other, ' subscriber')
-    if peer and peer ~= request.subscriber and redis.call('SPUBLISH', C.keeper .. peer, '') > 0 then return true end
+-- A runner has begun to hold deliveries, so other subscribers must notice soon if it dies. A claim
+-- tells every keeper. A hand-over tells a few idle peers, so that a lone event stays cheap among
+-- many; if it lasts, the `watch` timer tells the rest.
+local FEW = 3
+
+local function tell_a_few_peers(request)
+  local is_asked, told = {[request.subscriber or ''] = true}, 0
+  for _, other in ipairs(request.offering and request.offering[FEW + 1] and request.offering or {}) do
+    local peer = call('HGET', K.serves .. other, ' subscriber') or request.subscriber
+    if not is_asked[peer] then
+      is_asked[peer], told = true, told + math.min(redis.call('SPUBLISH', C.keeper .. peer, ''), 1)
+      if told == FEW then return true end
+    end
   end
 end
 
@@ -12,7 +19,7 @@ local function start_watching(request)
   call('ZADD', K.timers, 'XX', now + request.lease, 'lease ' .. request.runner)
   local is_new = call('ZADD', K.timers, 'LT', 'CH', now + 500, 'watch') == 1
   if not is_new and call('HEXISTS', K.stats, 'few_watch') == 0 then return end
-  if tell_a_peer(request) then return call('HSET', K.stats, 'few_watch', '1') end
+  if tell_a_few_peers(request) then return call('HSET', K.stats, 'few_watch', '1') end
   call('HDEL', K.stats, 'few_watch')
   call('SPUBLISH', C.keepers, '')
 end
