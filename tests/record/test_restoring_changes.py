@@ -13,6 +13,7 @@ from dispatcher.record.record import Record
 from dispatcher.record.schema import groups
 
 from ..support.journal import recorder_in_this_process
+from ..support.mishaps import PAUSE
 from ..support.project import signal_tree
 from ..support.waiting import wait_for
 from .test_restoring import restart, stop
@@ -109,6 +110,33 @@ def test_what_was_rescheduled_in_its_list_keeps_its_time_or_stays_cancelled(shop
         assert app.status("postponed").state == "delayed"
     app.publish("e", "last")
     assert shop.await_records(1) == ["last"]
+
+
+def test_a_retry_that_was_rescheduled_in_its_list_keeps_its_time_and_its_key(shop, server):
+    shop.write(f"""{PAUSE}
+@app.on("e", ordered=True, backoff=0)
+def work(event):
+    if event.data == "fails" and first_time("fails"):
+        pause("shop.work")
+        raise OSError
+    record(event.data)
+""")
+    shop.subscribe()
+    app = shop.app
+    for name in ("fails", "next"):
+        app.publish("e", name, id=name, key="k", track=True)
+    wait_for(lambda: app.status("fails").state == "retrying")
+    await_states(shop, {"next": "waiting"})
+    assert app.reschedule("fails", delay=1800)
+    server.client.save()
+    assert app.reschedule("fails", delay=3600)
+    app.publish("e", "other")
+    expected = {"fails": ["retrying"], "next": ["waiting"], "other": ["waiting"]}
+    for _ in lose_twice(shop, server, expected):
+        assert app.status("fails").state == "retrying"
+    shop.operator.pause("shop.work", False)
+    assert shop.await_records(1) == ["other"] and app.reschedule("fails", delay=0)
+    assert shop.await_records(3) == ["other", "fails", "next"]
 
 
 def test_a_dead_letter_keeps_its_key_after_a_retry_and_frees_its_unique_one(shop, server):

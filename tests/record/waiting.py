@@ -18,7 +18,7 @@ def await_states(project, expected, seconds=20):
 
     with suppress(AssertionError):
         wait_for(agrees, seconds)
-    assert found == expected
+    assert found == expected, found
 
 
 def marks(project):

@@ -11,14 +11,12 @@ local function move(delivery)
   if delivery.listed then
     local due, state, body = unpack(delivery.listed)
     set_withdrawal(id, withdrawal_of(due, state, body), at)
+    if is_retry_with_key(state) then return note_change(id, 'retrying', due, state, body, {next_at = at}) end
     state.published, state.lane = state.published or due, nil
     return note_change(id, at > now and 'delayed' or 'waiting', at, state, body)
   end
   local due, state, body = remove_found(delivery)
-  if delivery.place == 'retrying' then
-    add_retry(id, at, due, state, body)
-    return note_change(id, 'retrying', due, state, body, {next_at = at})
-  end
+  if delivery.place == 'retrying' then return put_off_retry(id, at, due, state, body) end
   end_burst(state, body)
   state.published = state.published or due
   admit_again(id, at, state, body)

@@ -81,6 +81,30 @@ def test_cancelling_a_retry_lets_its_key_go_on_and_rescheduling_one_doesnt(proje
     assert ran[1:] == [("b", "fails", 2), ("b", "next", 1)] and not leftovers(project)
 
 
+@pytest.mark.parametrize("delay", [0, 3600])
+def test_a_retry_that_is_back_in_its_list_keeps_its_key_when_rescheduled(project, delay):
+    app, ran = project.app, []
+
+    @app.on("job", ordered=True, backoff=0)
+    def job(event):
+        if (event.data, event.attempt) == ("fails", 1):
+            project.operator.pause("shop.job")
+            raise OSError("down")
+        ran.append((event.data, event.attempt))
+
+    app.publish("job", "fails", id="e", key="k", track=True)
+    app.publish("job", "next", key="k")
+    app.drain()
+    assert app.reschedule("e", delay=delay) and app.status("e").state == "retrying"
+    project.operator.pause("shop.job", False)
+    if delay:
+        app.drain()
+        assert not ran and app.status("e").state == "retrying"
+        assert app.reschedule("e", delay=0)
+    app.drain()
+    assert ran == [("fails", 2), ("next", 1)] and not leftovers(project)
+
+
 def test_a_cancelled_event_frees_its_id_and_its_unique_key_once(project):
     app, ran = project.app, collect(project, "job")
     for number in range(200):

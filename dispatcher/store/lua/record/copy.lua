@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
---- include: format queue/inspect holding timed_set large_data groups
+--- include: format queue/inspect holding timed_set retry_waits large_data groups
 -- One step of journaling what is unfinished, for a record that has missed it.
 -- ARGV[1]: JSON {queue, place, subject, cursor}. Reply: the next cursor, or nil at the end, and for
 -- 'tenants' and 'keys' the subjects that have lists. Then how many it copied, where large ones count
@@ -17,7 +17,9 @@ local function copy(entry, about)
   local due, state, body = parse(entry)
   local note = has_withdrawals and call('HGET', K.withdrawn .. id, withdrawal_of(due, state, body))
   if state.unreadable or note and not tonumber(note) then return end
-  if note then
+  if note and is_retry_with_key(state) then
+    about.state, about.at = 'retrying', tonumber(note)
+  elseif note then
     state.published, state.lane, about.state = state.published or due, nil, 'delayed'
     entry = make_entry(note, state, body)
   end

@@ -93,8 +93,9 @@ local function restore_stale(queue, due, state, body, was)
     notify(id, was.at or now)
   elseif not place and (due > now or unrouted or tonumber(call('HGET', K.withdrawn .. id, name))) then
     -- It was rescheduled in its list.
-    set_withdrawal(id, name, math.max(due, now))
-    if state.tracked then track(id, due > now and 'delayed' or 'waiting', due, state, body, {}) end
+    local retry_at = was.state == 'retrying' and was.at
+    set_withdrawal(id, name, math.max(retry_at or due, now))
+    if state.tracked and not retry_at then track(id, due > now and 'delayed' or 'waiting', due, state, body, {}) end
   elseif place == 'delayed' or place and was.state ~= 'dead' then
     -- It was rescheduled, or retried by hand.
     local _, its_state, its_body = take_out(id, place, ref)

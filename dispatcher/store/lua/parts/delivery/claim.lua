@@ -183,7 +183,9 @@ local function claim(request, want)
     at = waiting_at <= now and math.min(next_start, now + 100) or math.huge
   else
     -- What was put off just now has notified for its own time.
-    if has_withdrawals and waiting_at > now then at = math.min(at, select(2, first_of(K.delayed .. id)) or at) end
+    if has_withdrawals and waiting_at > now then
+      at = math.min(at, select(2, first_of(K.delayed .. id)) or at, select(2, first_of(K.retrying .. id)) or at)
+    end
     set_due(id, at)
   end
   if size > 0 then

@@ -10,3 +10,6 @@ local function remove_retry(id, ref)
   call('ZREM', K.retrying_since .. id, ref)
   return remove_timed(K.retrying .. id, ref)
 end
+
+-- If it is put off, its key waits for it, even once it is back in a list.
+local function is_retry_with_key(state) return state.error and state.lane end

@@ -1,4 +1,4 @@
---- include: finish queues
+--- include: finish queues retry_waits
 -- A delivery that is deep in a list is withdrawn by a note, which is read when it comes up. The
 -- note is the outcome to count, '' if that has been done, or the time to which it is put off.
 
@@ -16,6 +16,11 @@ local function admit_again(id, due, state, body)
   note_change(id, due > now and 'delayed' or 'waiting', due, state, body)
 end
 
+local function put_off_retry(id, at, due, state, body)
+  add_retry(id, at, due, state, body)
+  note_change(id, 'retrying', due, state, body, {next_at = at})
+end
+
 -- For a delivery that has just left its list. Returns its note, if it was withdrawn.
 local function end_if_withdrawn(id, due, state, body)
   local note = call('HGET', K.withdrawn .. id, withdrawal_of(due, state, body))
@@ -24,6 +29,8 @@ local function end_if_withdrawn(id, due, state, body)
   if note == '' then
     pass_key_on(id, state, body)
     let_go_of_data(state)
+  elseif tonumber(note) and is_retry_with_key(state) then
+    put_off_retry(id, math.max(tonumber(note), now), due, state, body)
   elseif tonumber(note) then
     pass_key_on(id, state, body)
     state.published, due = state.published or due, math.max(tonumber(note), now)
