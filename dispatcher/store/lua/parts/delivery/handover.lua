@@ -1,5 +1,5 @@
 -- An idle runner offers to take the next delivery. The script that makes one due then claims it on
--- that runner's behalf, and sends the entry down its channel. A runner starts only one that is under
+-- that runner's behalf, and sends the entry down its channel. A runner takes only one that is under
 -- 1 s old. It goes back when the runner or its keeper says that it wasn't taken, or with the lease:
 -- silence can't tell a subscriber that never got it from one that was cut off as it began.
 

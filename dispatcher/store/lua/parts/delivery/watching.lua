@@ -4,8 +4,9 @@
 local FEW = 3
 
 local function tell_a_few_peers(request)
-  local is_asked, told = {[request.subscriber or ''] = true}, 0
-  for _, other in ipairs(request.offering and request.offering[FEW + 1] and request.offering or {}) do
+  if #(request.offering or {}) <= FEW then return false end
+  local is_asked, told = {[request.subscriber] = true}, 0
+  for _, other in ipairs(request.offering) do
     local peer = call('HGET', K.serves .. other, ' subscriber') or request.subscriber
     if not is_asked[peer] then
       is_asked[peer], told = true, told + math.min(redis.call('SPUBLISH', C.keeper .. peer, ''), 1)
