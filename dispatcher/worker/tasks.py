@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from threading import get_ident
 from time import monotonic
 from typing import Any
@@ -31,9 +32,14 @@ class TaskPool(Pool):
         self._looked_at = monotonic()
         self._blocked_for: dict[int, tuple[bytes, float]] = {}  # by slot: its ticket, and seconds
 
+    def _soon(self, callback: Callable[..., object], *arguments: object) -> None:
+        """A claim's reply can come after the loop has closed. Its jobs go back with the runner."""
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(callback, *arguments)
+
     def turned_at(self) -> float:
         self._note_blocking()
-        self._loop.call_soon_threadsafe(lambda: setattr(self, "_turned_at", monotonic()))
+        self._soon(lambda: setattr(self, "_turned_at", monotonic()))
         return self._turned_at
 
     def _note_blocking(self) -> None:
@@ -53,7 +59,7 @@ class TaskPool(Pool):
     def _start_worker(self, slot: Slot) -> None:
         thread = self._thread
         self._context.status.set_thread(slot.number, thread.ident or 0, thread.native_id or 0)
-        self._loop.call_soon_threadsafe(self._start_task, slot)
+        self._soon(self._start_task, slot)
 
     def _start_task(self, slot: Slot) -> None:
         variables = slot.variables.copy()
@@ -62,11 +68,7 @@ class TaskPool(Pool):
         )
 
     def begin_listening(self) -> Callable[[Receiver], None]:
-        def lend(receiver: Receiver) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._listen_to, receiver)
-
-        return lend
+        return partial(self._soon, self._listen_to)
 
     def _listen_to(self, receiver: Receiver) -> None:
         if self._closed or (descriptor := receiver.new_descriptor()) is None:
@@ -88,7 +90,7 @@ class TaskPool(Pool):
     def wake_one(self) -> None:
         if get_ident() == self._thread.ident:
             return self._release_one()
-        self._loop.call_soon_threadsafe(self._release_one)
+        self._soon(self._release_one)
 
     def _release_one(self) -> None:
         while self._idle:
@@ -97,7 +99,7 @@ class TaskPool(Pool):
 
     def close(self) -> None:
         self._closed = True
-        self._loop.call_soon_threadsafe(self._stop_listening, self._descriptors)
+        self._soon(self._stop_listening, self._descriptors)
 
     async def _work(self, slot: Slot, variables: Context) -> None:
         queue, wake_fetcher, task = self.queue, self._context.wake_fetcher, self._tasks[slot.number]
@@ -167,7 +169,7 @@ class TaskPool(Pool):
 
         if self.is_computing(slot):
             acknowledge(stack, True)
-        self._loop.call_soon_threadsafe(cancel)
+        self._soon(cancel)
 
 
 def _differs(variables: Context, original: Context) -> bool:
