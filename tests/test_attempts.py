@@ -34,6 +34,35 @@ def test_context_variables_dont_pass_from_one_event_to_the_next(project):
     assert seen == [None] * 6
 
 
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_deadline_that_a_handler_forgot_doesnt_cancel_the_next_event(project, ordered, waits):
+    app = project.new_app(concurrency=1)
+
+    @app.on("e", attempts=1, ordered=ordered)
+    async def handle(event):
+        if event.data == "forgets":
+            asyncio.get_running_loop().call_later(0.2, asyncio.current_task().cancel)
+        if waits or event.data == "next":
+            await asyncio.sleep(0.4 if event.data == "next" else 0.001)
+
+    app.publish_many("e", ["forgets", "next"] * 2, key=lambda _: "k")
+    assert app.drain(20).succeeded == 4
+
+
+def test_handlers_that_leave_nothing_behind_share_a_task(project):
+    app, tasks = project.new_app(concurrency=1), set()
+
+    @app.on("e")
+    async def handle(event):
+        tasks.add(asyncio.current_task().get_name())
+        async with asyncio.timeout(5):
+            await asyncio.sleep(event.data)
+
+    app.publish_many("e", [0, 0.001] * 5)
+    assert app.drain(20).succeeded == 10 and len(tasks) == 1
+
+
 class Busy(Retry):
     def __init__(self):
         pass

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
+from sys import getrefcount
 from threading import get_ident
 from time import monotonic
 from typing import Any
@@ -103,6 +104,7 @@ class TaskPool(Pool):
 
     async def _work(self, slot: Slot, variables: Context) -> None:
         queue, wake_fetcher, task = self.queue, self._context.wake_fetcher, self._tasks[slot.number]
+        holders = getrefcount(task)
         while not self._closed:
             for _ in range(min(len(queue) - 1, FAN_OUT)):
                 self._release_one()
@@ -123,8 +125,11 @@ class TaskPool(Pool):
                 goes_on = self.in_hand == 1 and self._context.go_on_with_series()
                 if not goes_on and len(queue) <= self.low_water:
                     wake_fetcher()
-                if len(variables) > 1 and _differs(variables, slot.variables):
-                    # A task can't change its context, so a new one takes the slot.
+                # A task for each job would be too slow. A new one takes the slot if the handler
+                # kept hold of this one, and so could cancel a later job, or changed its context.
+                if getrefcount(task) > holders or (
+                    len(variables) > 1 and _differs(variables, slot.variables)
+                ):
                     return self._start_task(slot)
                 if goes_on or task.cancelling():
                     break
