@@ -7,6 +7,7 @@ import os
 import pty
 import subprocess
 import time
+import weakref
 from contextlib import suppress
 
 import pydantic
@@ -35,15 +36,17 @@ def test_context_variables_dont_pass_from_one_event_to_the_next(project):
 
 
 @pytest.mark.parametrize("ordered", [False, True])
-@pytest.mark.parametrize("waits", [False, True])
-def test_a_deadline_that_a_handler_forgot_doesnt_cancel_the_next_event(project, ordered, waits):
+@pytest.mark.parametrize("how", ["at once", "and waits", "weakly"])
+def test_a_deadline_that_a_handler_forgot_doesnt_cancel_the_next_event(project, ordered, how):
     app = project.new_app(concurrency=1)
 
     @app.on("e", attempts=1, ordered=ordered)
     async def handle(event):
         if event.data == "forgets":
-            asyncio.get_running_loop().call_later(0.2, asyncio.current_task().cancel)
-        if waits or event.data == "next":
+            task = asyncio.current_task()
+            held = weakref.WeakSet([task]) if how == "weakly" else [task]
+            asyncio.get_running_loop().call_later(0.2, lambda: [each.cancel() for each in held])
+        if how == "and waits" or event.data == "next":
             await asyncio.sleep(0.4 if event.data == "next" else 0.001)
 
     app.publish_many("e", ["forgets", "next"] * 2, key=lambda _: "k")

@@ -10,6 +10,7 @@ from sys import getrefcount
 from threading import get_ident
 from time import monotonic
 from typing import Any
+from weakref import getweakrefcount
 
 from ..connection.receiver import Receiver
 from .context import Job, WorkerContext
@@ -104,7 +105,7 @@ class TaskPool(Pool):
 
     async def _work(self, slot: Slot, variables: Context) -> None:
         queue, wake_fetcher, task = self.queue, self._context.wake_fetcher, self._tasks[slot.number]
-        holders = getrefcount(task)
+        holders = getrefcount(task) + getweakrefcount(task)
         while not self._closed:
             for _ in range(min(len(queue) - 1, FAN_OUT)):
                 self._release_one()
@@ -127,7 +128,7 @@ class TaskPool(Pool):
                     wake_fetcher()
                 # A task for each job would be too slow. A new one takes the slot if the handler
                 # kept hold of this one, and so could cancel a later job, or changed its context.
-                if getrefcount(task) > holders or (
+                if getrefcount(task) + getweakrefcount(task) > holders or (
                     len(variables) > 1 and _differs(variables, slot.variables)
                 ):
                     return self._start_task(slot)
