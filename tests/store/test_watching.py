@@ -7,7 +7,7 @@ import pytest
 from dispatcher.store.claims import Want
 
 from .model import Handler
-from .rig import Rig, Runner, edited_scripts
+from .rig import LEASE, Rig, Runner, edited_scripts
 
 BEGINNING = 1_800_000_000_000
 
@@ -44,13 +44,16 @@ def test_among_few_subscribers_a_handover_tells_all(rig, names):
     assert told_by(rig, lambda: rig.app.publish("a")) == {"keepers"}
 
 
-def test_among_many_it_tells_three_peers_and_the_rest_if_it_lasts(rig):
+@pytest.mark.parametrize("is_beating", [False, True])
+def test_among_many_it_tells_three_peers_and_the_rest_if_it_lasts(rig, is_beating):
     for name in "abcdef":
         idle_runner(rig, name)
     watchers = told_by(rig, lambda: rig.app.publish("a"))
     assert len(watchers) == 3 and watchers < set("bcdef")
-    rig.set_clock(BEGINNING + 1000)
-    assert told_by(rig, lambda: rig.maintenance.sweep({}, judge_until=2**53)) == {"keepers"}
+    beats = {"a": (LEASE, 1)} if is_beating else {}  # its keeper was watching another
+    for milliseconds, told in ((500, set()), (1000, {"keepers"}), (1500, set())):
+        rig.set_clock(BEGINNING + milliseconds)
+        assert told_by(rig, lambda: rig.maintenance.sweep(beats, judge_until=2**53)) == told
 
 
 @pytest.mark.parametrize("by", ["hand-over", "claim"])

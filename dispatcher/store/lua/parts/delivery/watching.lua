@@ -20,7 +20,7 @@ local function start_watching(request)
   call('ZADD', K.timers, 'XX', now + request.lease, 'lease ' .. request.runner)
   local is_new = call('ZADD', K.timers, 'LT', 'CH', now + 500, 'watch') == 1
   if not is_new and call('HEXISTS', K.stats, 'few_watch') == 0 then return end
-  if tell_a_few_peers(request) then return call('HSET', K.stats, 'few_watch', '1') end
+  if tell_a_few_peers(request) then return call('HSETNX', K.stats, 'few_watch', now) end
   call('HDEL', K.stats, 'few_watch')
   call('SPUBLISH', C.keepers, '')
 end

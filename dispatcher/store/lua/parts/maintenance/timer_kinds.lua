@@ -34,7 +34,6 @@ end
 -- While any runner holds a delivery, its death is noticed long before its lease ends.
 function timer_kinds.watch()
   --- include: holding
-  local is_unheeded = false -- by a holder's own keeper, so a hand-over may have told only a few
   for _, id in ipairs(call('SMEMBERS', K.holders)) do
     local runner, busy = read_json(K.runners, id), false
     for _, queue_id in ipairs(runner.queues) do busy = busy or call('EXISTS', held_key(id, queue_id)) == 1 end
@@ -43,11 +42,13 @@ function timer_kinds.watch()
       call('SREM', K.holders, id)
     elseif now - last_beat > MISSED_HEARTBEAT and not is_connected(runner) then
       declare_dead(id, 'died')
-    else
-      is_unheeded = is_unheeded or now - last_beat > 1.5 * WATCH_EVERY
     end
   end
-  if is_unheeded then call('SPUBLISH', C.keepers, '') end
+  local few_since = tonumber(call('HGET', K.stats, 'few_watch')) or now
+  if now - few_since > 1.5 * WATCH_EVERY and call('EXISTS', K.holders) == 1 then
+    call('HDEL', K.stats, 'few_watch')
+    call('SPUBLISH', C.keepers, '')
+  end
   if call('EXISTS', K.holders, K.quarantined, K.aborts) > 0 then return now + WATCH_EVERY end
   call('HDEL', K.stats, 'few_watch')
 end
