@@ -10,8 +10,9 @@ local function move(delivery)
   local id = delivery.queue
   if delivery.listed then
     local due, state, body = unpack(delivery.listed)
-    set_withdrawal(id, withdrawal_of(due, state, body), at)
-    if is_retry_with_key(state) then return note_change(id, 'retrying', due, state, body, {next_at = at}) end
+    local retry_at = is_retry_with_key(state) and retry_time(at, state)
+    set_withdrawal(id, withdrawal_of(due, state, body), retry_at or at)
+    if retry_at then return note_change(id, 'retrying', due, state, body, {next_at = retry_at}) end
     state.published, state.lane = state.published or due, nil
     return note_change(id, at > now and 'delayed' or 'waiting', at, state, body)
   end

@@ -105,6 +105,28 @@ def test_a_retry_that_is_back_in_its_list_keeps_its_key_when_rescheduled(project
     assert ran == [("fails", 2), ("next", 1)] and not leftovers(project)
 
 
+@pytest.mark.parametrize("backoff", [0, 3600])
+def test_a_retry_that_is_rescheduled_past_its_expiry_frees_its_key_then(project, backoff):
+    app, ran = project.app, []
+
+    @app.on("job", ordered=True, backoff=backoff)
+    def job(event):
+        ran.append(event.data)
+        if event.data == "fails":
+            project.operator.pause("shop.job")
+            raise OSError("down")
+
+    app.drain()
+    app.publish("job", "fails", id="e", key="k", track=True, expires_in=4)
+    app.publish("job", "next", key="k")
+    app.drain()
+    assert app.reschedule("e", delay=3600)
+    project.operator.pause("shop.job", False)
+    wait_for(lambda: app.drain().succeeded, 15)
+    assert ran == ["fails", "next"] and app.status("e").state == "expired"
+    assert not leftovers(project)
+
+
 def test_a_cancelled_event_frees_its_id_and_its_unique_key_once(project):
     app, ran = project.app, collect(project, "job")
     for number in range(200):

@@ -39,7 +39,7 @@ local function fail(queue, due, state, body, failure)
   end
   local backoff = queue.backoff * 2 ^ math.min(math.max((state.attempts or 0) - 1, 0), 40)
   local wait = failure.after or math.min(backoff * failure.jitter, math.max(LONGEST_BACKOFF, queue.backoff))
-  state.error, failure.next_at = failure.error, math.min(now + math.ceil(wait), state.expires or math.huge)
+  state.error, failure.next_at = failure.error, retry_time(now + math.ceil(wait), state)
   if failure.next_at > now then
     add_retry(id, failure.next_at, due, state, body)
   else

@@ -11,5 +11,8 @@ local function remove_retry(id, ref)
   return remove_timed(K.retrying .. id, ref)
 end
 
+-- No retry waits past its expiry, since its key would wait too.
+local function retry_time(at, state) return math.min(at, state.expires or at) end
+
 -- If it is put off, its key waits for it, even once it is back in a list.
 local function is_retry_with_key(state) return state.error and state.lane end

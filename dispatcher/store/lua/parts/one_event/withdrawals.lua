@@ -17,6 +17,7 @@ local function admit_again(id, due, state, body)
 end
 
 local function put_off_retry(id, at, due, state, body)
+  at = math.max(retry_time(at, state), now)
   add_retry(id, at, due, state, body)
   note_change(id, 'retrying', due, state, body, {next_at = at})
 end
@@ -30,7 +31,7 @@ local function end_if_withdrawn(id, due, state, body)
     pass_key_on(id, state, body)
     let_go_of_data(state)
   elseif tonumber(note) and is_retry_with_key(state) then
-    put_off_retry(id, math.max(tonumber(note), now), due, state, body)
+    put_off_retry(id, tonumber(note), due, state, body)
   elseif tonumber(note) then
     pass_key_on(id, state, body)
     state.published, due = state.published or due, math.max(tonumber(note), now)
